@@ -1,0 +1,1 @@
+"""Where rows come from, and the kernels that sum over them."""

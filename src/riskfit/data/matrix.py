@@ -1,0 +1,155 @@
+"""A design matrix is whatever can give Xv, X'v, X'DX and each row's quadratic form."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.linalg import Array, Inverse
+
+Rows = slice | Array
+
+# A block of this many cells stays in cache, and is long enough that NumPy's overhead per call does not count.
+BLOCK_CELLS = 400_000
+
+
+def dense_block_rows(width: int) -> int:
+    """Rows per block. Wide blocks are kept long, because each one adds a width × width matrix to a sum."""
+    return int(np.clip(BLOCK_CELLS // max(width, 1), 2048, 32768))
+
+
+class Matrix(ABC):
+    """Some rows of a design, in the order of the coefficients."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def rows(self, rows: Rows) -> Matrix: ...
+
+    @abstractmethod
+    def columns(self, columns: Array) -> Matrix:
+        """The columns at these increasing positions."""
+
+    @abstractmethod
+    def dense(self) -> Array: ...
+
+    @abstractmethod
+    def dot(self, theta: Array) -> Array:
+        """Xθ, for a vector or for a matrix of column vectors."""
+
+    @abstractmethod
+    def tdot(self, values: Array) -> Array:
+        """X'v, for a vector or for a matrix of column vectors."""
+
+    @abstractmethod
+    def gram(self, weights: Array | None = None) -> Array:
+        """X' diag(weights) X."""
+
+    @abstractmethod
+    def squares(self, weights: Array) -> Array:
+        """The diagonal of `gram`."""
+
+    @abstractmethod
+    def quad(self, inverse: Inverse) -> Array:
+        """x'H⁻¹x for each row x."""
+
+    @abstractmethod
+    def ranges(self) -> tuple[Array, Array]:
+        """Each column's least and greatest value; not finite where any value is not."""
+
+    @abstractmethod
+    def rescaled(self, shift: Array, scale: Array) -> Matrix:
+        """(X − shift) / scale. The shift is 0 outside `shiftable`."""
+
+    @property
+    @abstractmethod
+    def shiftable(self) -> Array:
+        """Which columns can be centred: neither the intercept, nor one that is stored sparsely."""
+
+    @classmethod
+    @abstractmethod
+    def stack(cls, parts: Sequence[Matrix]) -> Matrix:
+        """One matrix with the rows of all the parts."""
+
+
+@dataclass(frozen=True)
+class DenseMatrix(Matrix):
+    """Float64 values in any memory order. The intercept's column of ones comes first, and is never stored."""
+
+    values: Array
+    intercept: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values), self.values.shape[1] + self.intercept
+
+    def rows(self, rows: Rows) -> DenseMatrix:
+        return DenseMatrix(self.values[rows], self.intercept)
+
+    def columns(self, columns: Array) -> DenseMatrix:
+        intercept = bool(self.intercept and len(columns) and columns[0] == 0)
+        return DenseMatrix(self.values[:, columns[int(intercept) :] - self.intercept], intercept)
+
+    def dense(self) -> Array:
+        return np.column_stack([np.ones(len(self.values)), self.values]) if self.intercept else self.values
+
+    def dot(self, theta: Array) -> Array:
+        if not self.intercept:
+            return self.values @ theta
+        product = self.values @ theta[1:]
+        product += theta[0]
+        return product
+
+    def tdot(self, values: Array) -> Array:
+        product = self.values.T @ values
+        return np.concatenate([values.sum(axis=0, keepdims=True), product]) if self.intercept else product
+
+    def gram(self, weights: Array | None = None) -> Array:
+        if weights is None:
+            root, scaled = np.ones(len(self.values)), self.values
+        elif weights.min(initial=0.0) >= 0:
+            root = np.sqrt(weights)
+            scaled = self.values * root[:, None]
+        else:
+            return self.tdot(self.dense() * weights[:, None])
+        inner = scaled.T @ scaled
+        if not self.intercept:
+            return inner
+        gram = np.empty((len(inner) + 1, len(inner) + 1))
+        gram[0, 0] = root @ root
+        gram[0, 1:] = gram[1:, 0] = root @ scaled
+        gram[1:, 1:] = inner
+        return gram
+
+    def squares(self, weights: Array) -> Array:
+        return DenseMatrix(self.values * self.values, self.intercept).tdot(weights)
+
+    def quad(self, inverse: Inverse) -> Array:
+        whitened = self.dot(inverse.root)
+        return np.vecdot(whitened, whitened)
+
+    def ranges(self) -> tuple[Array, Array]:
+        ones = np.ones(int(self.intercept))
+        low, high = self.values.min(axis=0, initial=np.inf), self.values.max(axis=0, initial=-np.inf)
+        return np.concatenate([ones, low]), np.concatenate([ones, high])
+
+    def rescaled(self, shift: Array, scale: Array) -> DenseMatrix:
+        first = int(self.intercept)
+        values = self.values - shift[first:]
+        if (scale != 1).any():
+            values /= scale[first:]
+        return DenseMatrix(values, self.intercept)
+
+    @property
+    def shiftable(self) -> Array:
+        return np.arange(self.shape[1]) >= self.intercept
+
+    @classmethod
+    def stack(cls, parts: Sequence[Matrix]) -> DenseMatrix:
+        dense = [part for part in parts if isinstance(part, DenseMatrix)]
+        return DenseMatrix(np.concatenate([part.values for part in dense]), dense[0].intercept)

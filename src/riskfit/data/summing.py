@@ -1,0 +1,98 @@
+"""Adding up a function's results over pieces of data, on threads."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Piece = TypeVar("Piece")
+Total = TypeVar("Total")
+
+
+def add(left: Any, right: Any) -> Any:
+    """Merge two results: tuples and dicts entry by entry, None as nothing, and all else by `+` (so lists join)."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, tuple):
+        merged = [add(*pair) for pair in zip(left, right, strict=True)]
+        return type(left)(*merged) if hasattr(left, "_fields") else tuple(merged)
+    if isinstance(left, dict):
+        return {key: add(left.get(key), right.get(key)) for key in left | right}
+    return left + right
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(asked)) if asked.isdigit() and int(asked) > 0 else cores
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any caller is inside: its idle threads would spin against ours."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit = _controller().limit(limits=1, user_api="blas")
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def sum_in_order(function: Callable[[Piece], Total], pieces: Iterable[Piece]) -> Total:
+    """Sum on this thread. Overflow is left to show in the totals, which their users check."""
+    total: Any = None
+    with np.errstate(all="ignore"):
+        for piece in pieces:
+            total = add(total, function(piece))
+    return total
+
+
+def sum_on_threads(function: Callable[[Piece], Total], pieces: Sequence[Piece]) -> Total:
+    """Sum with one thread to a run of pieces, merging in the pieces' order."""
+    threads = 1 if len(pieces) < 2 else min(thread_count(), len(pieces))
+    if threads == 1:
+        return sum_in_order(function, pieces)
+    abandoned = threading.Event()
+
+    def run(share: int) -> Total:
+        mine = pieces[share * len(pieces) // threads : (share + 1) * len(pieces) // threads]
+        return sum_in_order(function, (piece for piece in mine if not abandoned.is_set()))
+
+    with serial_blas(), ThreadPoolExecutor(threads - 1) as pool:
+        try:
+            others = [pool.submit(run, share) for share in range(1, threads)]
+            total = run(0)
+            for other in others:
+                total = add(total, other.result())
+            return total
+        finally:
+            abandoned.set()
