@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import wraps
+from math import inf
+from numbers import Integral, Real
+from typing import Any, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
 class RiskfitError(ValueError):
@@ -47,3 +54,47 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> RiskfitError:
     if close:
         return RiskfitError(f"Unknown {kind} {name!r}. Did you mean {by_folded[close[0]]!r}?")
     return RiskfitError(f"Unknown {kind} {name!r}. Choose from: {listing(by_folded.values(), most=20)}.")
+
+
+def number(name: str, value: Any, low: float, high: float = inf, *, closed: bool = False) -> float:
+    """A number that the user gave, checked to lie between two bounds."""
+    usable = isinstance(value, Real) and not isinstance(value, bool) and -1e300 < value < 1e300  # type: ignore[operator]
+    if not usable or not (low <= float(value) <= high if closed else low < float(value) < high):
+        lower = f"at least {low:g}" if closed else f"above {low:g}"
+        upper = "" if high == inf else f" and {'at most' if closed else 'below'} {high:g}"
+        raise RiskfitError(f"{name} must be a number {lower}{upper}, not {value!r}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, low: int, high: int) -> int:
+    """A whole number that the user gave, checked to lie between two bounds."""
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not is_whole or isinstance(value, bool) or not low <= int(value) <= high:
+        raise RiskfitError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+    return int(value)
+
+
+def choice(kind: str, value: Any, known: Iterable[str]) -> str:
+    """One of some words, in any letter case."""
+    by_folded = {word.casefold(): word for word in known}
+    if not isinstance(value, str) or value.casefold() not in by_folded:
+        raise unknown(kind, value, by_folded.values())
+    return by_folded[value.casefold()]
+
+
+def inert(text: str) -> str:
+    """Text that cannot move a terminal's cursor or change its colours: control characters are spelt out."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def quiet(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Run without NumPy's warnings. Overflow and 0/0 are found in the results, and reported in the user's terms."""
+
+    @wraps(function)
+    def quietly(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        import numpy as np
+
+        with np.errstate(all="ignore"):
+            return function(*arguments, **options)
+
+    return quietly

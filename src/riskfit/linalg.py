@@ -15,7 +15,7 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Inverse:
-    """The inverse of a positive definite matrix, as root @ root.T with an upper triangular root."""
+    """The inverse of a positive definite matrix, as root @ root.T."""
 
     root: Array
 
@@ -37,3 +37,75 @@ def invert(matrix: Array) -> Inverse | None:
     if failed:
         return None
     return Inverse(lapack.dtrtri(upper, overwrite_c=True)[0])
+
+
+def unit_diagonal(matrix: Array) -> tuple[Array, Array]:
+    """A symmetric matrix scaled to have ones on its diagonal (zeros stay), and the scales that it was divided by."""
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale = np.where(scale > 0, scale, 1.0)
+    return matrix / scale / scale[:, None], scale
+
+
+def smallest_pivot(gram: Array) -> float:
+    """The least share of any column that the others leave unexplained; 0 if the matrix is singular."""
+    inverse = invert(unit_diagonal(gram)[0])
+    return 0.0 if inverse is None else float(1 / np.vecdot(inverse.root, inverse.root).max(initial=1.0))
+
+
+def independent_columns(gram: Array, tolerance: float) -> Array:
+    """Which columns have more than this share unexplained by the earlier ones that were kept."""
+    rest = unit_diagonal(gram)[0]
+    kept = np.zeros(len(rest), bool)
+    for start in range(0, len(rest), 64):
+        panel = rest[:, :64].copy()
+        for at in range(panel.shape[1]):
+            panel[:, at] -= panel[:, :at] @ panel[at, :at]
+            kept[start + at] = panel[at, at] > tolerance
+            panel[:, at] *= panel[at, at] ** -0.5 if kept[start + at] else 0.0
+        rest = rest[64:, 64:] - panel[64:] @ panel[64:].T
+    return kept
+
+
+def null_vectors(gram: Array, kept: Array) -> Array:
+    """For each column that is not kept, the combination of columns that cancels it."""
+    scaled, scale = unit_diagonal(gram)
+    vectors = np.zeros((len(gram), int((~kept).sum())))
+    vectors[~kept] = np.eye(vectors.shape[1])
+    vectors[kept] = -np.linalg.solve(scaled[np.ix_(kept, kept)], scaled[np.ix_(kept, ~kept)])
+    return vectors / scale[:, None]
+
+
+def psd_root(matrices: Array) -> Array:
+    """R with R R' equal to each symmetric matrix, once its negative eigenvalues are taken as 0."""
+    values, vectors = np.linalg.eigh(matrices)
+    return vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]
+
+
+# An eigenvalue of a leverage matrix that is this near to 1 is 1: nothing is left when its rows are.
+LEVERAGE_ONE = 1e-9
+
+
+def power_excess(matrices: Array, exponent: float) -> Array:
+    """((I − B)^exponent − I) B⁻¹ for each symmetric B, with the pseudo-inverse where an eigenvalue is 1."""
+    sizes = np.sqrt(np.einsum("gij,gij->g", matrices, matrices))
+    small = sizes < 0.05
+    if small.all():
+        return _binomial_series(matrices, exponent, sizes.max(initial=0.0))
+    result = np.empty_like(matrices)
+    result[small] = _binomial_series(matrices[small], exponent, sizes[small].max(initial=0.0))
+    values, vectors = np.linalg.eigh(matrices[~small])
+    values = np.where(np.abs(values) < 1e-100, 1e-100, values)
+    powers = np.expm1(exponent * np.log1p(-np.minimum(values, 1 - LEVERAGE_ONE)))
+    ratios = np.where(values > 1 - LEVERAGE_ONE, -1.0, powers / values)
+    result[~small] = (vectors * ratios[:, None, :]) @ vectors.mT
+    return result
+
+
+def _binomial_series(matrices: Array, exponent: float, size: float) -> Array:
+    terms = max(2, int(np.ceil(np.log(1e-11) / np.log(max(size, 1e-11)))))
+    coefficients = np.cumprod((np.arange(terms) - exponent) / np.arange(1, terms + 1))
+    result = coefficients[-1] * matrices
+    for power in range(terms - 2, -1, -1):
+        np.einsum("gii->gi", result)[:] += coefficients[power]
+        result = result @ matrices if power else result
+    return result

@@ -5,18 +5,22 @@ Memory, files and Dask differ in `Dataset.sum` alone, so no statistic is written
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from riskfit.data.matrix import Matrix, Rows
-from riskfit.data.summing import sum_in_order, sum_on_threads
+from riskfit.data.matrix import BLOCK_CELLS, Matrix, Rows
+from riskfit.data.summing import stable_order, sum_in_order, sum_on_threads
+from riskfit.data.table import Source
 from riskfit.linalg import Array
 
 Total = TypeVar("Total")
+
+MOST_HELD_CELLS = 8_000_000
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -25,12 +29,13 @@ class Block:
 
     X: Matrix
     y: Array
-    index: Array  # each row's position in the user's data, increasing
+    index: Array  # each row's position in the user's data
     weight: Array | None = None  # sampling weights, with mean 1 over all the rows used
     count: Array | None = None  # how many times each row stands
     offset: Array | None = None
     cluster: Array | None = None  # codes from 0, with a column for each way of clustering
-    time: Array | None = None
+    time: Array | None = None  # the rank of each row's time among the distinct times
+    cells: Array | None = None  # codes from 0, with a column for each term that is made of factors alone
     score: Array | None = None  # a kinked loss's subgradient in η, as its solver found it
     limit: Array | None = None  # added to η while fitting, to send separated rows to their limit
 
@@ -48,6 +53,26 @@ class Block:
     def masses(self) -> Array:
         """`mass`, with ones spelt out."""
         return np.ones(len(self)) if self.mass is None else self.mass
+
+    @property
+    def counts(self) -> Array:
+        """`count`, with ones spelt out."""
+        return np.ones(len(self)) if self.count is None else self.count
+
+    @cached_property
+    def keys(self) -> Array:
+        """What tells rows apart. A proportion stands as two rows, its events and the rest, with one position."""
+        return 2 * self.index + (self.y == 1 if self.y.ndim == 1 else 0)
+
+    def recounted(self, count: Array) -> Block:
+        """The rows with new counts, but for those that no longer stand."""
+        block = replace(self, count=count)
+        return block if count.all() else block.rows(np.flatnonzero(count))
+
+    def pieces(self, width: int) -> list[Block]:
+        """Runs of rows that are short enough to spell out with this many numbers each."""
+        rows = max(16, 4 * BLOCK_CELLS // max(width, 1))
+        return [self] if len(self) <= rows else [self.rows(slice(at, at + rows)) for at in range(0, len(self), rows)]
 
     def total(self, values: Array) -> Any:
         """The sum of per-row values, with weights and counts."""
@@ -71,25 +96,41 @@ _ARRAY_FIELDS = [field.name for field in fields(Block) if field.name != "X"]
 
 
 @dataclass(frozen=True)
+class ByRow:
+    """Values for some rows, found again by the rows' keys."""
+
+    keys: Array  # increasing
+    values: Array
+
+    @staticmethod
+    def of(keys: Array, values: Array) -> ByRow:
+        order = np.argsort(keys, kind="stable")
+        return ByRow(keys[order], values[order])
+
+    def find(self, block: Block) -> tuple[Array, Array]:
+        """The places in the block that have a value, and those values."""
+        if not len(self.keys):
+            return np.empty(0, int), self.values
+        at = np.minimum(np.searchsorted(self.keys, block.keys), len(self.keys) - 1)
+        places = np.flatnonzero(self.keys[at] == block.keys)
+        return places, self.values[at[places]]
+
+
+@dataclass(frozen=True)
 class Part:
     """A run of the user's rows that is in memory. Blocks are built from it on demand, so it is never copied whole."""
 
     n_rows: int
-    load: Callable[[slice], Block]  # the rows in a range that the fit uses; may be empty
+    load: Callable[[Rows], Block]  # those of these rows that the fit uses; may be empty
     block_rows: int
-
-
-class Partitioned(Protocol):
-    """Storage that is visited a piece at a time, such as files or a Dask frame."""
-
-    def sum(self, function: Callable[[Any], Total], columns: Sequence[str]) -> Total: ...
+    index: Array | None = None  # the rows' positions in the user's data, unless they are all of it
 
 
 @dataclass(frozen=True)
 class Stream:
     """Rows that are read, and encoded, anew on each pass."""
 
-    source: Partitioned
+    source: Source
     columns: tuple[str, ...]
     encode: Callable[[Any], Part]
 
@@ -103,7 +144,7 @@ class Dataset:
 
     @staticmethod
     def of(block: Block, block_rows: int | None = None) -> Dataset:
-        return Dataset(Part(len(block), block.rows, block_rows or max(len(block), 1)))
+        return Dataset(Part(len(block), block.rows, block_rows or max(len(block), 1), block.index))
 
     @property
     def in_memory(self) -> bool:
@@ -125,13 +166,44 @@ class Dataset:
         """Per-row results for every row."""
         return np.concatenate(self.sum(lambda block: [function(block)]))
 
-    def take(self, index: Array) -> Block:
-        """The rows at these positions in the user's data, in increasing order of position."""
-        return self.where(lambda block: np.isin(block.index, index)).gather()
+    def sum_by_group(self, group: Callable[[Block], Array], function: Callable[[Block], Total]) -> Total:
+        """Like `sum`, for data in memory, over blocks that each hold whole groups."""
+        part = self.storage
+        assert isinstance(part, Part)
+        if self._only_block is not None:
+            return self.sum(function)
+        index, groups = map(np.concatenate, self.sum(lambda block: ([block.index], [group(block)])))
+        by_position = np.full(part.n_rows if part.index is None else part.index.max() + 1, -1)
+        by_position[index] = groups
+        by_row = by_position if part.index is None else by_position[part.index]
+        order = stable_order(by_row + 1)
+        ordered = by_row[order]
+        first = np.searchsorted(ordered, 0)
+        cuts = np.unique(np.searchsorted(ordered, ordered[first :: part.block_rows]))
+        return sum_on_threads(lambda rows: function(_load(part, self.steps, rows)), np.split(order, cuts)[1:])
+
+    def by_table(self) -> Iterator[Dataset]:
+        """A stream's tables, one at a time, each as data in memory."""
+        stream = self.storage
+        assert isinstance(stream, Stream)
+        return (replace(self, storage=stream.encode(table)) for table in stream.source.tables(stream.columns))
+
+    def sample(self, share: float, seed: int = 0) -> Dataset:
+        """About this share of the rows, chosen by their positions, so that any storage gives the same ones."""
+        return self if share >= 1 else self.where(lambda block: uniform(block.index, seed) < share)
 
     def gather(self) -> Block:
         """Every row in one block. This copies, so it is for a few rows or for solvers that need them all."""
+        if isinstance(self.storage, Part) and self._only_block is None and not self.steps:
+            return self.storage.load(slice(0, self.storage.n_rows))
         return Block.stack(self.sum(lambda block: [block]))
+
+    def held(self, cells: float) -> Dataset:
+        """The same rows, built once and kept, if they are in memory and the number of their cells is small."""
+        if not self.in_memory or cells > MOST_HELD_CELLS or self._only_block is not None:
+            return self
+        block = self.gather()
+        return Dataset.of(block, max(-(-len(block) // 2), 4 * BLOCK_CELLS // max(block.X.shape[1], 1)))
 
     @cached_property
     def _only_block(self) -> Block | None:
@@ -141,7 +213,14 @@ class Dataset:
         return None
 
 
-def _load(part: Part, steps: Sequence[Callable[[Block], Block]], rows: slice) -> Block:
+def uniform(positions: Array, seed: int) -> Array:
+    """A random number in [0, 1) that depends on a position and the seed alone, by multiplicative hashing."""
+    state = (positions.astype(np.uint64) + np.uint64((seed * 0x632BE59BD9B4E019 + 1) % 2**64)) * _ODD
+    state = (state ^ (state >> np.uint64(31))) * _ODD
+    return (state >> np.uint64(11)).view(np.int64) / 2.0**53
+
+
+def _load(part: Part, steps: Sequence[Callable[[Block], Block]], rows: Rows) -> Block:
     block = part.load(rows)
     for step in steps:
         if len(block):

@@ -55,7 +55,8 @@ class Column:
         labels = self.labels or ()
         words = [label for label in labels if not isinstance(label, int | float)]
         if words:
-            raise RiskfitError(f"Column {self.name!r} holds labels such as {words[0]!r}, where numbers are needed.")
+            word = next((word for word in words if not word.replace(".", "").lstrip("-").isdigit()), words[0])
+            raise RiskfitError(f"Column {self.name!r} holds text such as {word!r}, where numbers are needed.")
         return np.array(labels, dtype=np.float64)
 
     def coded(self) -> tuple[Array, tuple[Any, ...]]:

@@ -89,11 +89,12 @@ class DenseMatrix(Matrix):
         return len(self.values), self.values.shape[1] + self.intercept
 
     def rows(self, rows: Rows) -> DenseMatrix:
-        return DenseMatrix(self.values[rows], self.intercept)
+        by_take = not isinstance(rows, slice) and self.values.flags.c_contiguous
+        return DenseMatrix(self.values.take(rows, axis=0) if by_take else self.values[rows], self.intercept)
 
     def columns(self, columns: Array) -> DenseMatrix:
         intercept = bool(self.intercept and len(columns) and columns[0] == 0)
-        return DenseMatrix(self.values[:, columns[int(intercept) :] - self.intercept], intercept)
+        return DenseMatrix(_take_columns(self.values, columns[int(intercept) :] - self.intercept), intercept)
 
     def dense(self) -> Array:
         return np.column_stack([np.ones(len(self.values)), self.values]) if self.intercept else self.values
@@ -135,7 +136,7 @@ class DenseMatrix(Matrix):
 
     def ranges(self) -> tuple[Array, Array]:
         ones = np.ones(int(self.intercept))
-        low, high = self.values.min(axis=0, initial=np.inf), self.values.max(axis=0, initial=-np.inf)
+        low, high = _reduce(np.minimum, self.values, np.inf), _reduce(np.maximum, self.values, -np.inf)
         return np.concatenate([ones, low]), np.concatenate([ones, high])
 
     def rescaled(self, shift: Array, scale: Array) -> DenseMatrix:
@@ -153,3 +154,17 @@ class DenseMatrix(Matrix):
     def stack(cls, parts: Sequence[Matrix]) -> DenseMatrix:
         dense = [part for part in parts if isinstance(part, DenseMatrix)]
         return DenseMatrix(np.concatenate([part.values for part in dense]), dense[0].intercept)
+
+
+def _take_columns(values: Array, columns: Array) -> Array:
+    return values.take(columns, axis=1) if values.flags.c_contiguous else values[:, columns]
+
+
+def _reduce(function: np.ufunc, values: Array, initial: float) -> Array:
+    """Reduce down the columns. Short rows are first laid side by side, since NumPy pays for each row."""
+    n_rows, width = values.shape
+    folded = n_rows - n_rows % 32
+    if values.flags.c_contiguous and folded and 0 < width < 256:
+        head = function.reduce(values[:folded].reshape(-1, 32 * width), axis=0).reshape(32, width)
+        values = np.concatenate([head, values[folded:]])
+    return function.reduce(values, axis=0, initial=initial)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,6 +28,48 @@ def add(left: Any, right: Any) -> Any:
     if isinstance(left, dict):
         return {key: add(left.get(key), right.get(key)) for key in left | right}
     return left + right
+
+
+@dataclass(frozen=True)
+class Span:
+    """Least and greatest values, which merge by `+`. A NaN stays."""
+
+    low: Any
+    high: Any
+
+    @staticmethod
+    def of(values: Any) -> Span:
+        return Span(values.min(initial=np.inf), values.max(initial=-np.inf))
+
+    def __add__(self, other: Span) -> Span:
+        return Span(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """Sums by group, which merge by `+`. Only the groups that were met are held."""
+
+    keys: Any  # increasing
+    values: Any  # one entry along the first axis for each key
+
+    @staticmethod
+    def of(keys: Any, values: Any) -> Keyed:
+        order = stable_order(keys)
+        ordered = keys[order]
+        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+        return Keyed(ordered[starts], np.add.reduceat(values[order], starts))
+
+    def __add__(self, other: Keyed) -> Keyed:
+        keys = np.union1d(self.keys, other.keys)
+        values = np.zeros((len(keys), *self.values.shape[1:]))
+        values[np.searchsorted(keys, self.keys)] = self.values
+        values[np.searchsorted(keys, other.keys)] += other.values
+        return Keyed(keys, values)
+
+
+def stable_order(codes: Any) -> Any:
+    """`argsort` of codes from 0. NumPy sorts 16-bit integers by radix, several times faster."""
+    return np.argsort(codes.astype(np.uint16) if codes.max(initial=0) < 2**16 else codes, kind="stable")
 
 
 def thread_count() -> int:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from riskfit.data.columns import Column, from_arrow, to_column
-from riskfit.data.matrix import Rows
+from riskfit.data.matrix import Rows, dense_block_rows
 from riskfit.data.summing import sum_on_threads
 from riskfit.errors import RiskfitError, unknown
 from riskfit.linalg import Array
@@ -32,9 +32,12 @@ class Table:
     start: int = 0  # the position of the first row in the whole data
     labels: Any = None  # the pandas index of the whole frame, if there is one
     chosen: Array | None = None  # the rows' positions, when they do not simply run on from `start`
+    array: Any = None  # the predictors of the whole data, when they came as one dense or sparse array
 
     @staticmethod
-    def from_frame(frame: Any, start: int = 0) -> Table:
+    def from_frame(
+        frame: Any, start: int = 0, *, any_case: bool = False, doubts: Mapping[str, str] | None = None
+    ) -> Table:
         """View a pandas or Polars frame, an Arrow table or batch, or a dict of arrays."""
         names, n_rows, read = _reader(frame)
         places: dict[str, list[int]] = {}
@@ -44,10 +47,16 @@ class Table:
         @cache
         def fetch(name: str) -> Column:
             if name not in places:
-                raise unknown("column", name, names)
+                alike = [other for other in names if folded(other) == folded(name)] if any_case else []
+                if len(alike) != 1:
+                    raise unknown("column", name, names)
+                return fetch(alike[0])
             if len(places[name]) > 1:
                 raise RiskfitError(f"The data has {len(places[name])} columns named {name!r}. Rename or drop one.")
-            return read(name, places[name][0])
+            column = read(name, places[name][0])
+            if doubts and name in doubts and column.kind == "text":
+                raise RiskfitError(doubts[name])
+            return column
 
         return Table(names, n_rows, fetch, start, frame.index if isinstance(frame, pd.DataFrame) else None)
 
@@ -72,7 +81,21 @@ class Table:
         else:
             chosen = self.positions[rows]
             n_rows, start = len(chosen), self.start
-        return Table(self.names, n_rows, lambda name: self.fetch(name).rows(rows), start, self.labels, chosen)
+        fetch = self.fetch
+        return Table(self.names, n_rows, lambda name: fetch(name).rows(rows), start, self.labels, chosen, self.array)
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Table:
+        fetch = self.fetch
+        return replace(self, fetch=lambda name: columns[name] if name in columns else fetch(name))
+
+    def name_rows(self, positions: Array) -> list[Any]:
+        positions = np.asarray(positions, dtype=np.int64)
+        return positions.tolist() if self.labels is None else self.labels[positions].tolist()
+
+
+def folded(text: str) -> str:
+    """What is left of a name or label when letter case and spacing are ignored."""
+    return " ".join(text.casefold().split())
 
 
 def is_frame(data: Any) -> bool:
@@ -130,50 +153,34 @@ class Source(Protocol):
     """Rows that can be read again and again, a table at a time."""
 
     @property
-    def names(self) -> Sequence[str]: ...
+    def head(self) -> Table:
+        """Some of the first rows, or none, which show the columns' names and kinds."""
 
     @property
-    def in_memory(self) -> bool:
-        """True for `MemorySource` alone."""
+    def notes(self) -> Sequence[str]:
+        """What was cleaned in reading a file."""
 
     def sum(self, function: Callable[[Table], Total], columns: Sequence[str]) -> Total:
         """Merge `function`'s results in row order with `summing.add`. Only `columns` need be read."""
 
-    def name_rows(self, positions: Array) -> list[Any]:
-        """What the user calls the rows at these positions."""
+    def tables(self, columns: Sequence[str]) -> Iterator[Table]:
+        """The rows in order, for results that are written as they come."""
 
 
 @dataclass(frozen=True)
 class MemorySource:
     """A table that is in memory as a whole."""
 
-    table: Table
-    notes: tuple[str, ...] = ()  # what was cleaned when it was read from a file
+    head: Table
+    notes: Sequence[str] = ()
 
-    @staticmethod
-    def of(frame: Any) -> MemorySource:
-        notes = frame.attrs.get("notes", ()) if isinstance(frame, pd.DataFrame) else ()
-        return MemorySource(Table.from_frame(frame), tuple(map(str, notes)) if isinstance(notes, list) else ())
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.table.names
-
-    @property
-    def in_memory(self) -> bool:
-        return True
+    def tables(self, columns: Sequence[str]) -> Iterator[Table]:
+        yield self.head
 
     def sum(self, function: Callable[[Table], Total], columns: Sequence[str]) -> Total:
-        nothing = self.table.rows(slice(0, 0))
         for name in columns:
-            nothing[name]  # text is coded once, before threads race to do it
-        starts = range(0, max(len(self.table), 1), PIECE_ROWS)
-        return sum_on_threads(function, [self.table.rows(slice(start, start + PIECE_ROWS)) for start in starts])
-
-    def name_rows(self, positions: Array) -> list[Any]:
-        positions = np.asarray(positions, dtype=np.int64)
-        return positions.tolist() if self.table.labels is None else self.table.labels[positions].tolist()
-
-    def subset(self, positions: Array) -> MemorySource:
-        """The rows at these positions in the user's data. They keep their positions, and so their names."""
-        return MemorySource(self.table.rows(np.searchsorted(self.table.positions, np.unique(positions))))
+            self.head[name]  # text is coded once, before threads race to do it
+        array = self.head.array
+        size = dense_block_rows(array.shape[1]) if isinstance(array, np.ndarray) else PIECE_ROWS
+        starts = range(0, max(len(self.head), 1), size)
+        return sum_on_threads(function, [self.head.rows(slice(start, start + size)) for start in starts])

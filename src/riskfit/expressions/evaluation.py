@@ -34,6 +34,7 @@ FUNCTIONS: dict[str, Function] = {
     "sigmoid": Function(lambda x: np.exp(-np.logaddexp(0.0, -x))),
     "logit": Function(lambda p: np.log(p) - np.log1p(-p)),
     "softplus": Function(lambda x: np.logaddexp(0.0, x)),
+    "logcosh": Function(lambda x: np.abs(x) + np.log1p(np.expm1(-2 * np.abs(x)) / 2)),
     "power": Function(np.power, 2, 2),
     "maximum": Function(lambda *values: reduce(np.maximum, values), 2, 50),
     "minimum": Function(lambda *values: reduce(np.minimum, values), 2, 50),

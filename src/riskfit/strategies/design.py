@@ -1,129 +1,260 @@
-"""What binding a model to data gives: a frozen design, the outcome's coding, and the rows to sum over."""
+"""A design turns rows into a matrix. Knots, levels and scales are learnt once, and then frozen."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from riskfit.data.blocks import Dataset
-from riskfit.errors import Diagnostic, unknown
+import numpy as np
+import pandas as pd
+
+from riskfit import expressions
+from riskfit.data.columns import Column
+from riskfit.data.matrix import Matrix, dense_block_rows
+from riskfit.data.summing import Span
+from riskfit.data.table import Table, folded
+from riskfit.errors import Diagnostic, RiskfitError, listing, unknown
+from riskfit.expressions import Name, Node
+from riskfit.expressions.evaluation import OPERATORS
 from riskfit.linalg import Array
 
-OutcomeKind = Literal["number", "binary", "classes"]
+if TYPE_CHECKING:
+    from riskfit.strategies.rows import UsedRows
+
+MOST_COLUMNS = 10_000
 
 
-@dataclass(frozen=True)
-class Request:
-    """The keywords of `fit` that say how rows are read. Each per-row input is a column's name or an array."""
-
-    outcome: OutcomeKind = "number"
-    weights: Any = None
-    counts: Any = None
-    offset: Any = None
-    cluster: Any = None  # or a list of two, for two-way clustering
-    time: Any = None
-    missing: str = "drop"
-    intercept: bool = True
-    penalised: bool = False  # a penalised factor keeps a column for every level...
-    free: tuple[str, ...] = ()  # ...unless its term is named here
-
-
-@dataclass(frozen=True)
-class FactorCoding:
+class FactorCoding(NamedTuple):
     """How one factor enters a group of columns."""
 
     name: str
-    levels: tuple[str, ...]
     shares: Array  # each level's share of the training rows, with weights and counts
     reduced: bool  # the first level is the baseline, and has no column
+
+    @property
+    def width(self) -> int:
+        return len(self.shares) - self.reduced
+
+
+class NumberCoding(NamedTuple):
+    name: str
+    width: int
 
 
 @dataclass(frozen=True)
 class ColumnGroup:
-    """Adjacent columns that are every product of some parts. The first part varies fastest.
-
-    A part is a factor, or the width of a numeric basis. The intercept is the group with no parts.
-    """
+    """Adjacent columns that are every product of some parts, the first varying fastest. The intercept has none."""
 
     term: str
     start: int
     stop: int
-    parts: tuple[FactorCoding | int, ...]
-    roughness: Array | None = None  # the penalty matrix of a `smooth` term, at a strength of 1
+    parts: tuple[FactorCoding | NumberCoding, ...]
+    roughness: Array | None = None  # for a `smooth` term, each column's penalty at a strength of 1
 
 
-@dataclass(frozen=True)
-class Outcome:
-    name: str
-    labels: tuple[Any, ...] | None = None  # in the order of their codes, so a two-valued outcome's event is last
+class CellTerm(NamedTuple):
+    """A term made of factors alone. Each combination of its levels is a cell."""
+
+    term: str
+    factors: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+
+    @property
+    def size(self) -> int:
+        return int(np.prod([len(levels) for levels in self.levels]))
+
+    def label(self, cell: int) -> str:
+        places = np.unravel_index(cell, [len(levels) for levels in self.levels], order="F")
+        return ":".join(f"{name}[{own[at]}]" for name, own, at in zip(self.factors, self.levels, places, strict=True))
 
 
+class Encoded(NamedTuple):
+    X: Matrix
+    offset: Array | None = None
+    cells: Array | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Design(ABC):
-    """Turns rows into a design matrix. All that it learnt from the training data is frozen."""
+    kind: ClassVar[str]
 
     description: str  # the formula as written, or the arrays' shape
-    names: tuple[str, ...]  # one per coefficient
-    groups: tuple[ColumnGroup, ...]
-    intercept: bool  # the first column is the intercept
-    outcome: Outcome
+    response: Node
+    intercept: bool
+    numeric: tuple[str, ...]  # the inputs that are read as numbers...
+    labelled: tuple[str, ...] = ()  # ...and as labels
+    dates: tuple[str, ...] = ()
+    offsets: tuple[Node, ...] = ()
+    sparse: bool = False  # factors are kept as codes
+    classes: tuple[Any, ...] | None = None  # the outcome's labels in the order of their codes; an event is last
+    fills: Mapping[str, Any] = field(default_factory=dict)  # what stands in for a missing input
+    seen: Span | None = None  # of the numeric inputs, in training
 
-    def term_columns(self, term: str) -> list[int]:
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """One for each column."""
+
+    @property
+    def groups(self) -> tuple[ColumnGroup, ...]:
+        first = [ColumnGroup("Intercept", 0, 1, ())] if self.intercept else []
+        rest = list(enumerate(self.names))[len(first) :]
+        return (*first, *(ColumnGroup(name, at, at + 1, (NumberCoding(name, 1),)) for at, name in rest))
+
+    @property
+    def cell_terms(self) -> tuple[CellTerm, ...]:
+        return ()
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The inputs, but for those that are only offsets."""
+        return (*self.numeric, *self.labelled)
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return (*self.numeric, *self.labelled)
+
+    @abstractmethod
+    def encode(self, table: Table, *, unseen: str = "error", cells: bool = False) -> Encoded:
+        """The design matrix of rows that lack no input."""
+
+    def block_rows(self, table: Table) -> int:
+        return dense_block_rows(len(self.names))
+
+    def ranges(self) -> Span:
+        """Bounds on each column in training."""
+        assert self.seen is not None
+        ones = np.ones(int(self.intercept))
+        return Span(np.concatenate([ones, self.seen.low]), np.concatenate([ones, self.seen.high]))
+
+    def survey(self, table: Table, mass: Array) -> Any:
+        """What `learn` needs summed over the rows used."""
+        return None
+
+    def learn(self, rows: UsedRows, survey: Any) -> tuple[Self, list[Diagnostic]]:
+        return self, []
+
+    def own_json(self) -> dict[str, Any]:
+        """The fields that a subclass adds, as plain data."""
+        return {}
+
+    @classmethod
+    def own_fields(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """The inverse of `own_json`."""
+        return {}
+
+    @property
+    def outcome_name(self) -> str:
+        return (
+            self.response.name.replace("(y)", "y")
+            if isinstance(self.response, Name)
+            else expressions.render(self.response)
+        )
+
+    def numbers(self, table: Table, name: str) -> Array:
+        column = table[name]
+        if name in self.dates and column.kind == "text":
+            days = pd.to_datetime(pd.Series(column.labels), format="ISO8601", errors="coerce", utc=True)
+            if not days.isna().any():
+                since = (days - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+                return np.append(since, np.nan)[column.values]
+        values = column.numbers()
+        return np.where(np.isnan(values), self.fills[name], values) if name in self.fills else values
+
+    def labels(self, table: Table, name: str) -> Column:
+        column = table[name]
+        if name not in self.fills:
+            return column
+        codes, labels = column.coded()
+        if self.fills[name] not in labels:
+            labels = (*labels, self.fills[name])
+        return replace(column, values=np.where(codes < 0, labels.index(self.fills[name]), codes), labels=labels)
+
+    def spans(self, table: Table) -> Span:
+        """Of the numeric inputs; not finite where any value is not."""
+        spans = [Span.of(self.numbers(table, name)) for name in self.numeric]
+        return Span(np.array([span.low for span in spans]), np.array([span.high for span in spans]))
+
+    def gaps(self, table: Table, name: str) -> Array:
+        """Which rows lack this input."""
+        if name in self.labelled:
+            return self.labels(table, name).missing()
+        return np.isnan(self.numbers(table, name)) if name in self.numeric else table[name].missing()
+
+    def evaluate(self, tree: Node, table: Table) -> Array:
+        """An expression's value for each row; raises where it has none."""
+        if isinstance(tree, Name):
+            return self.numbers(table, tree.name)
+
+        def compare(name: str, operator: str, text: str) -> Array:
+            column = self.labels(table, name)
+            if column.kind == "date":
+                return OPERATORS[operator](column.numbers(), _day(text))
+            codes, labels = column.coded()
+            return OPERATORS[operator](np.array([*map(str, labels), ""]), text)[codes]
+
+        values = expressions.evaluate(tree, _Inputs(self, table), compare_text=compare)
+        values = np.broadcast_to(values, len(table))
+        if not np.isfinite(values).all():
+            rows = table.name_rows(table.positions[~np.isfinite(values)])
+            raise RiskfitError(
+                f"{expressions.render(tree)} is not a finite number in row {listing(rows)}. "
+                "Correct or drop those rows, or use a transformation that allows their values."
+            )
+        return values
+
+    def term_columns(self, term: str | int) -> list[int]:
         """The positions of a term's columns, or of one column; raises for an unknown name."""
-
-        def plain(text: str) -> str:
-            return "".join(text.split())
-
-        found = [
-            at for group in self.groups if plain(group.term) == plain(term) for at in range(group.start, group.stop)
-        ]
+        if isinstance(term, int):
+            if not 0 <= term < len(self.names) - self.intercept:
+                raise RiskfitError(
+                    f"There is no column {term}: they run from 0 to {len(self.names) - self.intercept - 1}."
+                )
+            return [term + self.intercept]
+        found = [at for group in self.groups if same_term(group.term, term) for at in range(group.start, group.stop)]
         found = found or [at for at, name in enumerate(self.names) if name == term]
         if not found:
             raise unknown("term", term, dict.fromkeys(group.term for group in self.groups))
         return found
 
-    @abstractmethod
-    def encode(self, new: Any, *, unseen: str = "error", offset: Any = None) -> NewRows:
-        """Encode rows to predict. Their blocks have y = NaN, and leave out rows that lack an input."""
 
-    @abstractmethod
-    def bind(self, data: Any, request: Request, *, unseen: str = "error") -> Bound:
-        """Encode rows that have outcomes (held-out data, or the training data again) without learning anything."""
-
-    @abstractmethod
-    def to_json(self) -> dict[str, Any]:
-        """Plain data, with a "kind" entry, from which `strategies.design_from_json` rebuilds this design."""
+def same_term(one: str, other: object) -> bool:
+    """Spaces, backticks and the order of an interaction do not matter."""
+    parts = [sorted("".join(str(text).split()).replace("`", "").split(":")) for text in (one, other)]
+    return parts[0] == parts[1]
 
 
-@dataclass(frozen=True)
-class NewRows:
-    data: Dataset
-    n_rows: int
-    labels: Any  # the pandas index of the input, or None
-    diagnostics: tuple[Diagnostic, ...] = ()  # extrapolation
+def label_codes(labels: tuple[Any, ...], known: tuple[Any, ...]) -> Array:
+    """Where each label is among the known ones, or −1. Case and spacing count only where they tell labels apart."""
+    exact = {str(label): at for at, label in enumerate(known)}
+    codes = [exact.get(str(label), -1) for label in labels]
+    if -1 in codes:
+        loose: dict[str, int] = {}
+        for text, at in exact.items():
+            loose[folded(text)] = -1 if folded(text) in loose else at
+        codes = [loose.get(folded(str(label)), -1) if at < 0 else at for label, at in zip(labels, codes, strict=True)]
+    return np.array(codes, np.int32)
 
 
-@dataclass(frozen=True)
-class Census:
-    """What is known of the rows after reading them once."""
-
-    n_given: int  # rows in the user's data
-    n_rows: int  # rows used
-    n: float  # rows used, with counts; also the sum of the masses
-    dropped: dict[str, int] = field(default_factory=dict)  # rows missing each input
-    clusters: tuple[Sequence[Any], ...] = ()  # for each way of clustering, the label of each code
-    ranges: tuple[Array, Array] | None = None  # `Matrix.ranges` of the rows used, if reading them gave it for free
+def _day(text: str) -> float:
+    day = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+    if pd.isna(day):
+        raise RiskfitError(f"{text!r} is compared with a date. Write it as '2024-12-31'.")
+    return float((day - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1))
 
 
-@dataclass(frozen=True)
-class Bound:
-    """A design together with its rows."""
+class _Inputs(dict[str, Array]):
+    """A table's columns as numbers, converted when an expression first asks."""
 
-    design: Design
-    data: Dataset
-    request: Request
-    census: Census
-    name_rows: Callable[[Array], list[Any]]  # positions -> what the user calls those rows
-    source: Any  # the `Source`, or the (X, y) pair, that the rows came from
-    diagnostics: tuple[Diagnostic, ...] = ()
+    def __init__(self, design: Design, table: Table) -> None:
+        self.design, self.table = design, table
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> Array:
+        if name in self.design.labelled:
+            return self.design.labels(self.table, name).numbers()
+        return self.design.numbers(self.table, name)

@@ -1,0 +1,81 @@
+"""A Dask data frame. The function goes to each partition, and only its sums come back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
+from itertools import accumulate
+from typing import Any
+
+import dask
+
+from riskfit.data.progress import task
+from riskfit.data.summing import add, serial_blas, sum_in_order
+from riskfit.data.table import PIECE_ROWS, Table
+
+FAN_IN = 8
+
+
+class DaskSource:
+    notes: Sequence[str] = ()
+    is_remote = True
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.head = _table(frame._meta, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Functions that are sent to workers refer to their source, which must stay behind."""
+        return object, ()
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        lengths = self._frame[list(self._frame.columns[:1])].map_partitions(len).compute()
+        return list(accumulate(map(int, lengths), initial=0))
+
+    def _partitions(self, columns: Sequence[str]) -> list[Any]:
+        wanted = [name for name in self._frame.columns if str(name) in columns] or list(self._frame.columns[:1])
+        found = self._frame[wanted].to_delayed()
+        if len(found) != len(self._starts) - 1:  # reading fewer columns lets Dask merge partitions
+            found = [part[wanted] for part in self._frame.to_delayed(optimize_graph=False)]
+        return found
+
+    def sum(self, function: Callable[[Table], Any], columns: Sequence[str]) -> Any:
+        work = dask.delayed(_Work(function), pure=False, traverse=False)
+        sums = [
+            dask.delayed(_on_partition)(work, *pair)
+            for pair in zip(self._partitions(columns), self._starts, strict=False)
+        ]
+        while len(sums) > 1:
+            sums = [dask.delayed(_merge)(*sums[at : at + FAN_IN]) for at in range(0, len(sums), FAN_IN)]
+        with task("Summing on the workers"):
+            return sums[0].compute()
+
+    def tables(self, columns: Sequence[str]) -> Iterator[Table]:
+        for partition, start in zip(self._partitions(columns), self._starts, strict=False):
+            yield _table(partition.compute(), start)
+
+
+class _Work:
+    """Hides a function from Dask, which would otherwise search it for tasks."""
+
+    def __init__(self, function: Callable[[Table], Any]) -> None:
+        self.function = function
+
+
+def _table(frame: Any, start: int) -> Table:
+    """Rows are named by position, since partitions often repeat an index."""
+    table = Table.from_frame(frame, start)
+    return Table(table.names, table.n_rows, table.fetch, start)
+
+
+def _on_partition(work: _Work, frame: Any, start: int) -> Any:
+    table = _table(frame, start)
+    with serial_blas():
+        return sum_in_order(
+            work.function, (table.rows(slice(at, at + PIECE_ROWS)) for at in range(0, len(table), PIECE_ROWS))
+        )
+
+
+def _merge(*sums: Any) -> Any:
+    return reduce(add, sums)

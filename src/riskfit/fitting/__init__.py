@@ -1,0 +1,1 @@
+"""From a specification and its data to a frozen `Solution`."""

@@ -1,0 +1,85 @@
+"""A constraint on the coefficients' norm is met by the penalty whose strength gives that norm."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from riskfit.errors import NoOptimumError, RiskfitError
+from riskfit.fitting.problem import Problem
+from riskfit.fitting.solution import Solution
+from riskfit.fitting.solve import frozen, solve
+from riskfit.objective.sums import Ask
+
+
+def norm_of(solution: Solution) -> float:
+    problem = solution.problem
+    assert problem.penalty is not None and problem.sizes is not None
+    return float(np.linalg.norm(problem.sizes * solution.minimum.theta, 1 if problem.penalty.l1_ratio else 2))
+
+
+def reference_strength(problem: Problem) -> float:
+    """For an L1 penalty, about the least strength that leaves every penalised coefficient at 0.
+
+    For ridge, the strength that would halve a coefficient on its own.
+    """
+    assert problem.penalty is not None and problem.sizes is not None
+    sizes = problem.sizes[problem.sizes > 0]
+    if not len(sizes):
+        raise RiskfitError("The penalty has no column to act on: every term is free. Remove the penalty.")
+    if problem.penalty.l1_ratio:
+        slopes = np.abs(problem.base.sums(Ask(problem.start)).gradient[problem.sizes > 0])
+        return float((slopes / sizes).max() / problem.n / problem.penalty.l1_ratio) or 1.0
+    return ridge_reference(problem, problem.sizes**2)
+
+
+def ridge_reference(problem: Problem, shape: Array) -> float:
+    """The strength at which a quadratic penalty of this shape would halve a typical coefficient on its own."""
+    outputs, loss = max(problem.model.outputs, 1), problem.model.loss
+
+    def sums(block: Block) -> tuple[Array, float, float, float]:
+        local = problem.model.local(block, problem.start)
+        mean = block.X.tdot(block.masses)
+        return np.array([mean, block.X.squares(block.masses)]), *local.sizes()[:2], block.total(np.abs(local.value))
+
+    moments, slope, bend, total = problem.base.data.sum(sums)
+    mean, square = np.tile(moments, outputs) / problem.n
+    curvature = slope / total if total > 0 and not loss.predicts_mean else bend / problem.n / outputs
+    return float(curvature * np.median((square - mean**2)[shape > 0] / shape[shape > 0])) or 1.0
+
+
+def solve_in_ball(problem: Problem, radius: float, warm: Solution | None = None) -> Solution:
+    def at(strength: float, warm: Solution | None) -> Solution:
+        return solve(replace(problem, strength=strength), warm)
+
+    reference = reference_strength(problem)
+    inside = outside = at(warm.problem.strength or reference if warm is not None else reference, warm)
+    while norm_of(inside) > radius:
+        outside, inside = inside, at(inside.problem.strength * 8, inside)
+    while norm_of(outside) <= radius:
+        if outside.problem.strength < 1e-9 * reference:
+            return _unconstrained(problem, outside, radius)
+        inside, outside = outside, at(outside.problem.strength / 8, outside)
+    for step in range(200):
+        low, high = outside.problem.strength, inside.problem.strength
+        share = (norm_of(outside) - radius) / (norm_of(outside) - norm_of(inside))
+        if high - low < 1e-9 * high or min(share, 1 - share) * (norm_of(outside) - norm_of(inside)) < 1e-11 * radius:
+            break
+        middle = at(low + (high - low) * (0.5 if step % 3 == 2 else share), inside)
+        inside, outside = (middle, outside) if norm_of(middle) <= radius else (inside, middle)
+    nearer = outside if share < 0.5 else inside
+    if nearer.minimum.duals is None:
+        return nearer
+    # A kinked loss's solution jumps at the critical strength, where every point in between is optimal too.
+    theta = (1 - share) * outside.minimum.theta + share * inside.minimum.theta
+    return frozen(nearer.problem, nearer.problem.objective, nearer.minimum._replace(theta=theta))
+
+
+def _unconstrained(problem: Problem, nearly: Solution, radius: float) -> Solution:
+    """The constraint does not bind. With collinear columns a trace of the penalty must still pick the solution."""
+    try:
+        free = solve(replace(problem, strength=0.0), nearly)
+    except NoOptimumError:
+        return nearly
+    return free if abs(norm_of(free) - norm_of(nearly)) < 1e-4 * radius else nearly

@@ -1,0 +1,45 @@
+"""Saying in the user's terms why there is no solution."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from riskfit.errors import NoOptimumError, RiskfitError, listing
+from riskfit.fitting.problem import Problem
+from riskfit.linalg import unit_diagonal
+from riskfit.objective.sums import Ask
+from riskfit.solvers.runs import Diverged
+
+
+def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
+    design, model = problem.bound.design, problem.model
+    if problem.averager is None:
+        return NoOptimumError(
+            f"{error} {_flat_parameters(problem)}Try starting values nearer the answer, or fewer parameters."
+        )
+    if not isinstance(error, Diverged):
+        return NoOptimumError(
+            f"The fit did not converge: {error} Use fewer terms, or a larger penalty such as rf.ridge()."
+        )
+    ranges = design.ranges()
+    beta = problem.coordinates.coefficients(error.direction).reshape(-1, len(design.names))
+    effects = np.abs(beta).max(axis=0) * (ranges.high - ranges.low)
+    terms = [group.term for group in design.groups if effects[group.start : group.stop].max() > 0.01 * effects.max()]
+    named = listing(dict.fromkeys(terms)) or "the intercept"
+    cause = (
+        f"The outcomes are separated by {named}"
+        if model.loss.limits is not None
+        else f"The risk keeps falling along {named}"
+    )
+    return NoOptimumError(
+        f"{cause}, so the coefficients have no finite estimate. Add a penalty such as rf.ridge() (--penalty ridge), or drop a term."
+    )
+
+
+def _flat_parameters(problem: Problem) -> str:
+    curvature = problem.objective.sums(Ask(problem.start, hessian=True)).curvature
+    if not np.isfinite(curvature).all():
+        return ""
+    values, vectors = np.linalg.eigh(unit_diagonal(curvature)[0])
+    flat = np.abs(vectors[:, np.abs(values) < 1e-12]).max(axis=1, initial=0.0) > 0.1
+    return f"The data cannot tell {listing(np.array(problem.bound.design.names)[flat])} apart. " * bool(flat.any())

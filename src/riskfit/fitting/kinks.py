@@ -1,0 +1,58 @@
+"""Fitting a kinked loss, and smoothing it afterwards for inference."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from riskfit.data.blocks import ByRow
+from riskfit.data.quantiles import quantiles
+from riskfit.linalg import Array
+from riskfit.losses.kinked import Kinked
+from riskfit.objective.sums import Objective, Sums
+from riskfit.solvers.interior import kinked_sums, solve_kinked
+from riskfit.solvers.lasso import on_working_set
+from riskfit.solvers.runs import Minimum
+
+
+def minimise_kinked(objective: Objective, start: Array, known: Sums | None) -> Minimum:
+    loss, block = objective.model.loss, objective.data.gather()
+    assert isinstance(loss, Kinked)
+    if not (loss.kink(block.y).low * loss.kink(block.y).high).all():
+        # Beyond the margin the loss is flat. A ridge too small to move a corner picks the nearest solution.
+        tiny = 1e-9 * block.X.squares(block.masses)
+        objective = replace(
+            objective, l2=tiny if objective.l2 is None else np.where(objective.l2 > 0, objective.l2, tiny)
+        )
+    if objective.l1 is None or objective.size <= 100:
+        return solve_kinked(objective, start)
+    signs = -replace(loss, bandwidth=1.0).expand(block.y, objective.model.eta(block, start))[1]
+    return on_working_set(
+        objective,
+        start,
+        known or kinked_sums(objective, block, start, signs),
+        solve_kinked,
+        lambda theta, part: kinked_sums(objective, block, theta, np.asarray(part.duals)),
+    )
+
+
+def smoothed(objective: Objective, theta: Array, duals: Array) -> tuple[Objective, ByRow]:
+    """Give a kinked loss the solver's subgradients, and a kernel's bandwidth by Silverman's rule."""
+    loss, block = objective.model.loss, objective.data.gather()
+    assert isinstance(loss, Kinked)
+    residual = loss.kink(block.y).at - objective.model.eta(block, theta)
+    size = np.abs(residual)
+    off_kink = size > 1e-7 * size.mean() + 1e-11 * np.abs(block.y).max()
+    spread = 1e-8 * (np.abs(block.y).max() or 1.0)
+    if off_kink.any():
+        rest, mass = residual[off_kink], block.masses[off_kink]
+        sd = np.sqrt(np.average(np.square(rest - np.average(rest, weights=mass)), weights=mass))
+        quartiles = np.ptp(quantiles(rest, block.counts[off_kink], [0.25, 0.75])) / 1.349
+        typical = np.average(np.abs(rest), weights=mass)
+        spread = min((value for value in (sd, quartiles) if value > 1e-6 * typical), default=typical)
+    model = replace(objective.model, loss=replace(loss, bandwidth=0.9 * spread * objective.n**-0.2))
+    scores = ByRow.of(block.keys, -duals)
+    return replace(
+        objective, model=model, data=objective.data.map(lambda rows: replace(rows, score=scores.find(rows)[1]))
+    ), scores

@@ -1,0 +1,98 @@
+"""A frozen solution: all that inference needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from riskfit.data.blocks import Block, ByRow, Dataset
+from riskfit.errors import NoOptimumError
+from riskfit.fitting.averaging import Averager
+from riskfit.fitting.coordinates import Coordinates
+from riskfit.fitting.problem import Problem
+from riskfit.fitting.separation import Separation
+from riskfit.linalg import Array, Inverse, independent_columns, invert
+from riskfit.objective.local import Local
+from riskfit.objective.model import Model
+from riskfit.objective.sums import Ask, Objective, Sums
+from riskfit.solvers.runs import Minimum
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """With an L1 penalty, `objective`, `coordinates` and `theta` are cut down to the columns in use."""
+
+    problem: Problem
+    minimum: Minimum  # in the problem's own coordinates, for a warm start
+    objective: Objective  # as it was solved: with the limits of separated rows, or a kinked loss's subgradients
+    coordinates: Coordinates
+    theta: Array
+    separation: Separation | None = None
+    scores: ByRow | None = None  # a kinked loss's subgradients
+
+    @property
+    def model(self) -> Model:
+        return self.objective.model
+
+    @property
+    def data(self) -> Dataset:
+        return self.objective.data
+
+    @property
+    def n(self) -> float:
+        return self.objective.n
+
+    @property
+    def averager(self) -> Averager | None:
+        return self.problem.averager and Averager(self.problem.bound.design, self.coordinates)
+
+    def local(self, block: Block) -> Local:
+        return self.model.local(block, self.theta)
+
+    def working(self, raw: Block) -> Block:
+        """Training rows in the design's own columns, as `data` has them."""
+        block = self.coordinates.block(raw if self.separation is None else self.separation.limited(raw))
+        return block if self.scores is None else replace(block, score=self.scores.find(block)[1])
+
+    def eta(self, raw: Block) -> Array:
+        """For rows in the design's own columns."""
+        return self.model.eta(self.coordinates.block(raw), self.theta)
+
+    @cached_property
+    def sums(self) -> Sums:
+        if self.minimum.inverse is not None and self.minimum.sums.curvature is not None:
+            return self.minimum.sums
+        return self.objective.sums(Ask(self.theta, hessian=True))
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        """Of the observed Hessian, with the penalty's."""
+        return self.minimum.inverse or self._invert(self.sums.hessian)
+
+    @cached_property
+    def leverage_inverse(self) -> Inverse:
+        """Of the Gauss-Newton curvature."""
+        return self.inverse if self.model.linear else self._invert(self.sums.curvature)
+
+    def _invert(self, hessian: Array) -> Inverse:
+        l1 = self.objective.l1
+        if l1 is None:
+            inverse = self.objective.invert(hessian)
+        else:  # on the active set, which can hold copies of a column
+            active = np.flatnonzero((self.theta != 0) | (l1 == 0))
+            part = self.objective.penalised(hessian).take(active, axis=0).take(active, axis=1)
+            inverse = invert(part)
+            if inverse is None or (np.square(inverse.root.diagonal()) * part.diagonal() > 1e10).any():
+                kept = independent_columns(part, 1e-9)
+                active, inverse = active[kept], invert(part[np.ix_(kept, kept)])
+            if inverse is not None and len(active) < len(l1):
+                root = np.zeros((len(l1), len(active)))
+                root[active] = inverse.root
+                inverse = Inverse(root)
+        if inverse is None:
+            raise NoOptimumError(
+                "The risk is flat at its minimum, so the coefficients are not determined. Add a ridge penalty."
+            )
+        return inverse

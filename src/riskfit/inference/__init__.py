@@ -1,0 +1,1 @@
+"""Inference is a function of a frozen `Solution`."""

@@ -1,0 +1,62 @@
+"""Information criteria, and the matrices k and j in the design's own columns."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from riskfit.data.blocks import Block
+from riskfit.errors import RiskfitError
+from riskfit.fitting.solution import Solution
+from riskfit.inference.rowwise import Rowwise
+from riskfit.linalg import Array
+from riskfit.objective.local import times
+
+
+def information_criteria(solution: Solution, rows: Rowwise) -> dict[str, float]:
+    loss, n = solution.model.loss, solution.n
+    if loss.likelihood(1.0, 0.0, n) is None:
+        raise RiskfitError(f"The {loss.name} loss is not a likelihood, so it has no AIC, BIC or TIC. Use risk().")
+    if "weights" in solution.problem.bound.rows.roles and not loss.quadratic:
+        raise RiskfitError("With sampling weights there is no likelihood, and so no AIC, BIC or TIC. Use risk().")
+
+    def constant(block: Block) -> float:
+        return block.counts @ (loss.log_constant(block.y) if block.weight is None else np.log(block.weight) / 2)
+
+    likelihood = loss.likelihood(rows.limit_loss, solution.data.sum(constant), n)
+    assert likelihood is not None
+    deviance, count = -2 * likelihood.log, rows.df + likelihood.extra
+    trace = rows.trace * n * likelihood.per_loss + likelihood.extra
+    return {
+        "aic": float(deviance + 2 * count),
+        "bic": float(deviance + np.log(n) * count),
+        "tic": float(deviance + 2 * trace),
+    }
+
+
+def closed_form_risk(solution: Solution, rows: Rowwise, method: str) -> float:
+    if method == "train":
+        return rows.train
+    if method == "trace":
+        return rows.train + rows.trace
+    if not solution.model.loss.quadratic:
+        raise RiskfitError(f'"{method}" is for squared loss alone. Use "loo".')
+    share = np.float64(rows.df / solution.n)
+    return float(rows.train * (1 + share) / (1 - share) if method == "cp" else rows.train / (1 - share) ** 2)
+
+
+def hessian_and_scores(solution: Solution) -> tuple[Array, Array]:
+    """k, with the penalty's Hessian, and j, both on the mean scale."""
+    problem, model = solution.problem, solution.model
+    if problem.coordinates.width * max(model.outputs, 1) > 10_000:
+        raise RiskfitError("With more than 10,000 coefficients, the matrix is too large to form.")
+
+    def sums(block: Block) -> tuple[Array, Array]:
+        local = solution.local(solution.working(block))
+        bending = model.bending(local, solution.theta)
+        local = replace(local, jacobian=block.X) if model.linear else local
+        return local.curvature() + (0 if bending is None else bending), local.outer(times(block.weight, local.slope))
+
+    hessian, scores = problem.raw.sum(sums)
+    return (hessian + np.diag(problem.ridge_by_column)) / solution.n, scores / solution.n

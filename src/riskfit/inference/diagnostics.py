@@ -1,0 +1,77 @@
+"""What a reader of the fit should know, with the rows or columns concerned and the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riskfit.errors import Diagnostic, counted, listing
+from riskfit.fitting.solution import Solution
+from riskfit.inference.estimator import Estimator
+from riskfit.inference.rowwise import Rowwise
+from riskfit.inference.units import Units, UnitsOut
+
+
+def diagnose(
+    solution: Solution, estimator: Estimator, rows: Rowwise, units: Units | None, out: UnitsOut | None
+) -> Iterator[Diagnostic]:
+    bound = solution.problem.bound
+    yield from bound.diagnostics
+    if len(estimator.aside):
+        names = listing(bound.design.names[at] for at in estimator.aside)
+        yield Diagnostic(
+            "collinear", f"Set aside, as constant or a combination of earlier columns: {names}. Drop or recode them."
+        )
+    if solution.separation is not None:
+        yield Diagnostic(
+            "separation",
+            f"Some outcome never occurs where {listing(solution.separation.labels())}. Each gets a finite effect of about "
+            "half an event, and no standard error. Pool it with another level, or add a penalty.",
+        )
+    if len(rows.alone):
+        yield Diagnostic(
+            "leverage",
+            f"Some coefficient rests on one row alone ({bound.list_rows(rows.alone)}), and has no standard error. Pool rare levels.",
+        )
+    high = np.setdiff1d(rows.high, rows.alone)
+    if len(high) and rows.df < solution.n / 4:
+        yield Diagnostic(
+            "leverage", f"Leverage is above 0.5 in {bound.list_rows(high)}. Check those values, or use a simpler model."
+        )
+    if rows.train < 1e-24 * solution.sums.squared_eta / solution.n and solution.model.loss.floor == 0:
+        yield Diagnostic(
+            "exact_fit", "The model reproduces every outcome. Check that no predictor is made from the outcome."
+        )
+    failed = [bound.list_rows(rows.failed)] if len(rows.failed) else []
+    if units is not None and out is not None and len(out.failed):
+        failed.append(
+            f"{units.noun} {listing(bound.units['cluster'][out.failed] if 'cluster' in bound.units else out.failed)}"
+        )
+    if failed:
+        yield Diagnostic(
+            "refit_failed",
+            f"Without {' or '.join(failed)} there is no finite fit, so one step stands in and the new-data risk may be "
+            "too low. A penalty would steady it.",
+        )
+    if beyond := rows.beyond_cap + (0 if out is None else out.beyond_cap):
+        yield Diagnostic(
+            "refit_cap",
+            f"Refits reached their cap: {counted(beyond, 'more influential ' + (units.noun if units else 'row'))} kept the "
+            'one-step value. Check with risk("cv").',
+        )
+    if (
+        units is None
+        and rows.autocorrelation > max(0.2, 4 / np.sqrt(bound.census.n_rows))
+        and solution.model.loss.outcome == "number"
+    ):
+        yield Diagnostic(
+            "dependence",
+            f"Neighbouring rows have similar residuals (correlation {rows.autocorrelation:.2f}). If they are in time order "
+            "or in groups, pass time= or cluster=: otherwise the intervals and the risk are too hopeful.",
+        )
+    if "cluster" in bound.units and len(bound.units["cluster"]) < 20:
+        yield Diagnostic(
+            "few_clusters",
+            f"There are only {len(bound.units['cluster'])} clusters, so the interval for the risk on a new one is rough.",
+        )

@@ -1,0 +1,252 @@
+"""Leaving one row out: one Newton step for every row, and real refits for the few where that could be off."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from riskfit.data.blocks import Block, ByRow
+from riskfit.data.summing import add
+from riskfit.fitting.refits import refit_cap, refit_rows
+from riskfit.fitting.solution import Solution
+from riskfit.inference.estimates import Moments, pair_variance
+from riskfit.inference.held_out import HeldOut, Piece
+from riskfit.linalg import Array
+from riskfit.losses.kinked import Kinked
+from riskfit.objective.local import times
+
+# With more rows than this to a coefficient, the pair variance is so small that the sandwich's middle serves for it.
+MANY_ROWS = 200
+
+
+class OneStep:
+    """What leaving out each of a block's rows does, to first order."""
+
+    def __init__(self, solution: Solution, block: Block) -> None:
+        self.solution, self.block = solution, block
+        self.local = local = solution.local(block)
+        self.spread = local.spread(solution.leverage_inverse)
+        self.leverage = local.leverage(self.spread)
+        self.slope = times(block.weight, local.slope)
+        self.full_spread = self.spread if solution.model.linear else local.spread(solution.inverse)
+        self.corrected = local.corrected(self.slope, self.spread, -1)
+        self.step = local.apply(self.full_spread, self.corrected)
+        self.loss = local.value if block.limit is None else solution.model.loss.value(block.y, local.eta)
+
+    @cached_property
+    def alone(self) -> tuple[Array, Array]:
+        """The rows of leverage 1, and the direction of θ that rests on each."""
+        if self.leverage.max() < 0.99:
+            return np.empty(0, int), np.empty((0, len(self.solution.theta)))
+        rows, slopes = self.local.alone(self.spread)
+        root = self.solution.leverage_inverse.root
+        whitened = self.solution.local(self.block.rows(rows)).scores(slopes, root) if len(rows) else root[:0]
+        return rows, whitened / np.linalg.norm(whitened, axis=1, keepdims=True) @ root.T
+
+    @cached_property
+    def eta(self) -> Array:
+        solution, eta = self.solution, self.local.eta + self.step
+        if solution.separation is not None and solution.separation.left_out is not None:
+            rows, values = solution.separation.left_out.find(self.block)
+            eta[rows] = values + self.step[rows]
+        rows, directions = self.alone
+        if len(rows) and (averager := solution.averager) is not None:
+            thetas = averager.settle(np.broadcast_to(solution.theta, directions.shape), directions[:, :, None])
+            eta[rows] = solution.model.eta_each(self.block.rows(rows), thetas)
+        return eta
+
+    def influence(self, eta: Array) -> Array:
+        """The slope at the left-out prediction, over √(1 − leverage): how a row bears on the others' losses."""
+        solution, block = self.solution, self.block
+        if solution.n > MANY_ROWS * len(solution.theta):
+            return self.corrected
+        if block.score is not None:
+            return self.local.corrected(self.slope, np.minimum(self.spread, 0.9 * self.spread / self.leverage), -0.5)
+        slope = solution.model.loss.expand(block.y, eta if block.limit is None else eta + block.limit)[1]
+        return self.local.corrected(times(block.weight, slope), self.spread, -0.5)
+
+    def doubt(self) -> Array | None:
+        """How much each row needs a refit; 0 if it does not. The rule does not depend on the outcome's units."""
+        solution, sums, model = self.solution, self.solution.sums, self.solution.model
+        if model.quadratic and solution.objective.l1 is None:
+            return None
+        decrement = np.abs(self.local.inner(self.slope, self.step)) / (sums.dispersion or np.inf)
+        step = np.abs(self.step) if self.step.ndim == 1 else np.abs(self.step).max(axis=1)
+        if model.loss.link.name == "identity":
+            step = step / (np.sqrt(sums.dispersion * solution.n / sums.total_bend) or np.inf) * (not model.outputs)
+        if isinstance(model.loss, Kinked):
+            flagged = (self.leverage > 0.9) | (step > 3) | has_thin_tail(solution)
+        else:
+            flagged = (decrement > (0.5 if model.convex else 0.05)) | (step > 1) | (self.leverage > 0.5)
+        if not flagged.any():
+            return None
+        # A row that cannot move the risk by one part in 100,000 is not worth a pass over the data.
+        flagged &= (decrement * np.maximum(step, 1) > 2e-5 * solution.n) | (self.leverage > 0.5) | (solution.n < 5000)
+        flagged[self.alone[0]] = solution.averager is None or bool(model.outputs)
+        return np.where(flagged, decrement + self.leverage, 0.0)
+
+
+def has_thin_tail(solution: Solution) -> bool:
+    """Whether too few rows lie beyond a kink for a kernel to see its curvature."""
+    loss = solution.model.loss
+    assert isinstance(loss, Kinked)
+    _, low, high = loss.kink(np.ones(1))
+    share = float(np.minimum(-low, high)[0] / (high - low)[0])
+    return 0 < share < 0.4 and solution.n * share <= 1.5 * solution.inverse.root.shape[1]
+
+
+def fingerprint(block: Block, eta: Array) -> Array:
+    """Sums that change if the rows do, and their sizes."""
+    mixer = ((block.index * 40503 & 1023) + 1024.0) * block.masses
+    parts = [eta, block.y, *(own for own in (block.cluster, block.time) if own is not None)]
+    return np.array([[(mixer @ part).sum(), (mixer @ np.abs(part)).sum()] for part in parts] + [[mixer.sum()] * 2])
+
+
+class _LeftOut(NamedTuple):
+    moments: Moments
+    products: Any
+    own: float
+
+
+class _Sums(NamedTuple):
+    loss: float
+    limit_loss: float
+    df: float
+    trace: float
+    meat: Any
+    neighbours: Array
+    fingerprint: Array
+    left_out: _LeftOut | None
+    doubted: list[tuple[Block, Array]]
+    alone: list[tuple[Array, Array]]
+    high: list[Array]
+
+
+@dataclass(frozen=True)
+class Rowwise:
+    """Everything that one pass after the fit gives."""
+
+    train: float
+    limit_loss: float  # summed, with separated rows at their limit
+    df: float
+    trace: float  # tr(J K⁻¹) / n
+    meat: Any  # HC3's
+    fourth: float  # Σ |u|⁴ of the whitened scores in it
+    autocorrelation: float
+    fingerprint: Array
+    moments: Moments
+    held_out: HeldOut
+    refitted: ByRow
+    failed: Array  # the positions of rows whose refit has no optimum
+    beyond_cap: int
+    alone: Array
+    high: Array
+    blind: Array  # size × any number: the directions that rest on one row
+
+
+def _left_out(one: OneStep, eta: Array, kept: Array | slice, *, intervals: bool) -> _LeftOut | None:
+    block, solution = one.block, one.solution
+    losses = solution.model.loss.value(block.y, eta)[kept]
+    if not len(losses):
+        return None
+    moments = Moments.of(losses, *(None if own is None else own[kept] for own in (block.weight, block.count)))
+    if not intervals or solution.n > MANY_ROWS * len(solution.theta):
+        return _LeftOut(moments, None, 0.0)
+    influence = np.zeros_like(one.slope)
+    influence[kept] = one.influence(eta)[kept]
+    return _LeftOut(moments, one.local.outer(influence), _fourth(one, influence))
+
+
+def _fourth(one: OneStep, influence: Array) -> float:
+    return one.block.counts @ np.square(one.local.inner(influence, one.local.apply(one.full_spread, influence)))
+
+
+def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool = True) -> Rowwise:
+    cap, n = refit_cap(solution), solution.n
+    _ = solution.sums, solution.leverage_inverse, solution.inverse  # before threads, or workers, each compute them
+
+    def on_block(block: Block) -> tuple[_Sums, float]:
+        one, counts = OneStep(solution, block), block.counts
+        local, doubt = one.local, one.doubt() if refits else None
+        kept: Any = slice(None)
+        doubted = []
+        if doubt is not None and doubt.any():
+            worst = np.sort(np.argsort(-doubt)[: min(np.count_nonzero(doubt), cap + 1)])
+            kept, doubted = np.delete(np.arange(len(block)), worst), [(block.rows(worst), doubt[worst])]
+        slope = local.slope if local.slope.ndim == 1 else local.slope[:, 0]
+        sums = _Sums(
+            loss=block.total(one.loss),
+            limit_loss=block.total(local.value),
+            df=counts @ one.leverage,
+            trace=counts @ local.inner(one.slope, local.apply(one.full_spread, one.slope)),
+            meat=local.outer(one.corrected) if intervals else None,
+            neighbours=np.array([slope[1:] @ slope[:-1], slope @ slope]),
+            fingerprint=fingerprint(block, local.eta),
+            left_out=_left_out(one, one.eta, kept, intervals=intervals),
+            doubted=doubted,
+            alone=[(block.index[one.alone[0]], one.alone[1])] * bool(len(one.alone[0])),
+            high=[block.index[one.leverage > 0.5]] if one.leverage.max() > 0.5 else [],
+        )
+        return sums, _fourth(one, one.corrected)
+
+    sums, fourth = solution.data.sum(on_block)
+    left_out, refitted, failed, beyond_cap = sums.left_out, ByRow(np.empty(0, int), np.empty(0)), np.empty(0, int), 0
+    if sums.doubted:
+        rows, doubt = Block.stack([rows for rows, _ in sums.doubted]), np.concatenate([own for _, own in sums.doubted])
+        worst = np.sort(np.argsort(-doubt)[:cap])
+        etas = refit_rows(solution, rows.rows(worst))
+        solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
+        refitted, failed = ByRow.of(rows.keys[worst[solved]], etas[solved]), rows.index[worst[~solved]]
+        one, beyond_cap = OneStep(solution, rows), len(rows) - len(worst)
+        left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
+    products, own = (sums.meat, fourth) if left_out.products is None else left_out[1:]
+    pairs = pair_variance(solution.inverse.matrix @ products, own, n) if intervals else 0.0
+    alone = [np.concatenate(part) for part in zip(*sums.alone, strict=True)] or [
+        np.empty(0, int),
+        np.empty((0, len(solution.theta))),
+    ]
+    return Rowwise(
+        train=float(sums.loss / n),
+        limit_loss=float(sums.limit_loss),
+        df=float(sums.df) + (0 if solution.separation is None else _open_count(solution)),
+        trace=float(sums.trace / n),
+        fourth=float(fourth),
+        meat=sums.meat,
+        autocorrelation=float(sums.neighbours[0] / (sums.neighbours[1] or np.inf)),
+        fingerprint=sums.fingerprint,
+        moments=left_out.moments,
+        held_out=replace(held_rows(solution, refitted), pair_variance=pairs),
+        refitted=refitted,
+        failed=failed,
+        beyond_cap=beyond_cap,
+        alone=alone[0],
+        high=np.concatenate([np.empty(0, int), *sums.high]),
+        blind=alone[1].T,
+    )
+
+
+def _open_count(solution: Solution) -> int:
+    return 0 if solution.objective.pins is None else solution.objective.pins.shape[1]
+
+
+def overlaid(one: OneStep, refitted: ByRow) -> Array:
+    eta = one.eta.copy()
+    rows, values = refitted.find(one.block)
+    if len(rows):
+        eta[rows] = values
+    return eta
+
+
+def held_rows(solution: Solution, refitted: ByRow) -> HeldOut:
+    def eta(raw: Block) -> Array:
+        return overlaid(OneStep(solution, solution.working(raw)), refitted)
+
+    def pairs(block: Block) -> tuple[Array, Array, Array]:
+        one = OneStep(solution, solution.working(block))
+        whitened = one.local.jacobian.dot(solution.inverse.root)
+        return one.eta, whitened, whitened * one.corrected[:, None]
+
+    return HeldOut([Piece(solution.problem.raw, eta, pairs)])

@@ -1,0 +1,117 @@
+"""Half the unit deviance of counts and amounts, with a log link."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from riskfit.linalg import Array
+from riskfit.losses.base import LOG, Likelihood, LikelihoodLoss, Loss
+from riskfit.losses.classification import FAR
+
+
+def _log(y: Array) -> Array:
+    """Finite at 0, where it is only ever multiplied by 0."""
+    return np.log(np.maximum(y, 1e-300))
+
+
+@dataclass(frozen=True)
+class Deviance(Loss):
+    title = "half deviance"
+    link = LOG
+    domain = "0 or more"
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return self.expand(y, eta)[0]
+
+    def outside(self, y: Array) -> Array:
+        return y < 0
+
+    @property
+    def limits(self) -> Array | None:
+        return np.array([-FAR])
+
+
+@dataclass(frozen=True)
+class Poisson(Deviance, LikelihoodLoss):
+    name = "poisson"
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        mean = np.exp(eta)
+        gap = mean - y
+        return y * (_log(y) - eta) + gap, gap, mean
+
+    def log_constant(self, y: Array) -> Array:
+        return y * _log(y) - y - gammaln(y + 1)
+
+
+@dataclass(frozen=True)
+class Gamma(Deviance):
+    name = "gamma"
+    domain = "above 0"
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        log_ratio = np.log(y) - eta
+        excess = np.expm1(log_ratio)
+        return excess - log_ratio, -excess, np.exp(log_ratio)
+
+    def outside(self, y: Array) -> Array:
+        return y <= 0
+
+    @property
+    def limits(self) -> None:
+        return None
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        return np.square(y * np.exp(-eta) - 1)
+
+    def log_constant(self, y: Array) -> Array:
+        return -np.log(y)
+
+    def likelihood(self, total: float, constant: float, n: float) -> Likelihood:
+        shape = n / np.float64(2 * total)  # from the mean deviance, as R's AIC takes it
+        return Likelihood(n * (shape * np.log(shape) - shape - gammaln(shape)) - shape * total + constant, shape, 1)
+
+
+@dataclass(frozen=True)
+class Tweedie(Deviance):
+    power: float = 1.5
+
+    name = "tweedie"
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        low, high = 1 - self.power, 2 - self.power
+        falling, rising = y * np.exp(np.minimum(low * eta, 700)), np.exp(high * eta)
+        return y**high / (low * high) - falling / low + rising / high, rising - falling, high * rising - low * falling
+
+    @property
+    def limits(self) -> Array:
+        return np.array([-FAR / (2 - self.power)])
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        return np.square(y - np.exp(eta)) * np.exp(-self.power * eta)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Deviance, LikelihoodLoss):
+    theta: float | None = None  # the variance is mean + mean² / theta; learnt from the data if not given
+    learnt: bool = False
+
+    name = "negative_binomial"
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        assert self.theta is not None
+        mean = np.exp(eta)
+        share = self.theta / (mean + self.theta)
+        value = y * (_log(y) - eta) - (y + self.theta) * (np.log1p(y / self.theta) - np.log1p(mean / self.theta))
+        return value, (mean - y) * share, mean * share * (y + self.theta) / (mean + self.theta)
+
+    def log_constant(self, y: Array) -> Array:
+        assert self.theta is not None
+        ways = gammaln(y + self.theta) - gammaln(self.theta) - gammaln(y + 1)
+        return ways + y * (_log(y) - np.log(y + self.theta)) - self.theta * np.log1p(y / self.theta)
+
+    def likelihood(self, total: float, constant: float, n: float) -> Likelihood:
+        return Likelihood(constant - total, 1.0, extra=int(self.learnt))

@@ -1,0 +1,69 @@
+"""Smooth losses of the residual y − η."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.linalg import Array
+from riskfit.losses.base import Likelihood, Loss
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    name = "squared"
+    title = "squared error"
+    quadratic = True
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return np.square(y - eta)
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        gap = eta - y
+        return gap * gap, 2 * gap, np.full(gap.shape, 2.0)
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        return 2 * self.value(y, eta)
+
+    def likelihood(self, total: float, constant: float, n: float) -> Likelihood:
+        variance = np.float64(total) / n
+        return Likelihood(constant - n / 2 * (np.log(2 * np.pi * variance) + 1), 0.5 / variance, extra=1)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    k: float = 1.345
+    threshold: float | None = None  # in the units of y; learnt from the data if not given
+    learnt: bool = False
+
+    name = "huber"
+    title = "Huber loss"
+    predicts_mean = False
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return self.expand(y, eta)[0]
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        assert self.threshold is not None
+        gap = eta - y
+        slope = np.clip(gap, -self.threshold, self.threshold)
+        # A trace of curvature keeps the Hessian invertible when all the rows of some level are outliers.
+        return slope * (gap - slope / 2), slope, np.where(slope == gap, 1.0, 1e-10)
+
+
+@dataclass(frozen=True)
+class Expectile(Loss):
+    tau: float = 0.5
+
+    name = "expectile"
+    title = "asymmetric squared error"
+    predicts_mean = False
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return self.expand(y, eta)[0]
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        gap = eta - y
+        side = np.where(gap < 0, self.tau, 1 - self.tau)
+        return side * gap * gap, 2 * side * gap, 2 * side

@@ -1,0 +1,1 @@
+"""Loss + strategy + data, as sums over blocks of rows."""

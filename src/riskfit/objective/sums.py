@@ -1,0 +1,120 @@
+"""The objective, Σ mass × loss + Σ l1 |θ| + Σ l2 θ² / 2, and what one pass over the data tells of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from riskfit.data.blocks import Block, Dataset
+from riskfit.data.summing import Span
+from riskfit.linalg import Array, Inverse, invert
+from riskfit.objective.model import Model
+
+
+class Ask(NamedTuple):
+    theta: Array
+    hessian: bool = False
+    probe: Array | None = None  # a step, whose largest effect on η is wanted
+
+
+class Sums(NamedTuple):
+    loss: float  # without the penalty, as are the gradient and the Hessian
+    gradient: Array
+    curvature: Any  # the Gauss-Newton part of the Hessian, if asked for
+    bending: Any  # the rest, if there is any
+    squared_slope: float
+    total_bend: float
+    squared_eta: float
+    reach: Span | None = None
+
+    @property
+    def dispersion(self) -> float:
+        """What turns a change in the loss into a change in log-likelihood, whatever the outcome's units."""
+        return self.squared_slope / self.total_bend if self.total_bend > 0 else 0.0
+
+    @property
+    def hessian(self) -> Any:
+        return self.curvature if self.bending is None else self.curvature + self.bending
+
+
+@dataclass(frozen=True)
+class Objective:
+    model: Model
+    data: Dataset
+    n: float  # the summed mass
+    size: int  # of θ
+    l1: Array | None = None
+    l2: Array | None = None
+    pins: Array | None = None  # directions that no row sees. They are added to the Hessian to keep it invertible
+    subspace: Array | None = None  # if given, θ moves along these directions alone
+    expansion: tuple[Array, Sums] | None = None  # of a quadratic objective about some θ, which saves every other pass
+    hessian_cost: float = 1.0  # of a pass with the Hessian, in passes without
+
+    def measure(self, block: Block, ask: Ask) -> Sums:
+        local = self.model.local(block, ask.theta)
+        curvature = bending = reach = None
+        if ask.hessian and self.model.quadratic:
+            curvature = 2 * block.X.gram(block.mass)
+        elif ask.hessian:
+            curvature, bending = local.curvature(), self.model.bending(local, ask.theta)
+        if ask.probe is not None:
+            reach = Span.of(np.abs(local.projected(ask.probe[:, None])))
+        return Sums(block.total(local.value), local.gradient(), curvature, bending, *local.sizes(), reach)
+
+    def sums(self, ask: Ask) -> Sums:
+        if self.expansion is None or ask.probe is not None:
+            return self.data.sum(lambda block: self.measure(block, ask))
+        origin, known = self.expansion
+        gradient = known.gradient + known.curvature @ (ask.theta - origin)
+        loss = max(known.loss + (known.gradient + gradient) @ (ask.theta - origin) / 2, 0.0)
+        squared_eta = max(known.squared_eta, known.loss)
+        return known._replace(loss=loss, gradient=gradient, squared_slope=4 * loss, squared_eta=squared_eta)
+
+    def expanded(self, theta: Array) -> Objective:
+        return self if self.expansion else replace(self, expansion=(theta, self.sums(Ask(theta, hessian=True))))
+
+    def value(self, sums: Sums, theta: Array) -> float:
+        l1 = 0.0 if self.l1 is None else self.l1 @ np.abs(theta)
+        return sums.loss + l1 + (0.0 if self.l2 is None else self.l2 @ np.square(theta) / 2)
+
+    def gradient(self, sums: Sums, theta: Array) -> Array:
+        """Of the smooth part."""
+        return sums.gradient if self.l2 is None else sums.gradient + self.l2 * theta
+
+    def penalised(self, hessian: Array) -> Array:
+        if self.l2 is not None:
+            hessian = hessian + np.diag(self.l2)
+        return hessian if self.pins is None else hessian + self.pins @ self.pins.T
+
+    def invert(self, hessian: Array) -> Inverse | None:
+        if self.subspace is None:
+            return invert(self.penalised(hessian))
+        inverse = invert(self.subspace.T @ self.penalised(hessian) @ self.subspace)
+        return None if inverse is None else Inverse(self.subspace @ inverse.root)
+
+    def places(self, columns: Array) -> Array:
+        """Where some columns' coefficients are in θ."""
+        outputs = max(self.model.outputs, 1)
+        return (np.arange(outputs)[:, None] * (self.size // outputs) + columns).ravel()
+
+    def columns(self, chosen: Array) -> Array:
+        """The columns that have any of the chosen coefficients."""
+        return np.flatnonzero(chosen.reshape(max(self.model.outputs, 1), -1).any(axis=0))
+
+    def restricted(self, columns: Array) -> Objective:
+        """With the other columns' coefficients held at 0."""
+        places = self.places(columns)
+        if len(places) == self.size:
+            return self
+        expansion = None
+        if self.expansion is not None:
+            zero = np.zeros(self.size)
+            zero[places] = self.expansion[0][places]
+            known = self.sums(Ask(zero))
+            curvature = known.curvature.take(places, axis=0).take(places, axis=1)
+            expansion = zero[places], known._replace(gradient=known.gradient[places], curvature=curvature)
+        l1, l2, pins = (None if part is None else part[places] for part in (self.l1, self.l2, self.pins))
+        data = self.data.map(lambda block: replace(block, X=block.X.columns(columns)))
+        return replace(self, data=data, size=len(places), l1=l1, l2=l2, pins=pins, expansion=expansion)

@@ -1,0 +1,95 @@
+"""A penalty sees only the coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from riskfit.errors import RiskfitError, choice, number
+from riskfit.expressions.settings import call_from_text
+
+Free = Iterable[str | int] | str
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """strength × (l1_ratio ‖β‖₁ + (1 − l1_ratio) ‖β‖² / 2), or the constraint that a norm is at most `radius`."""
+
+    name: str
+    l1_ratio: float
+    strength: float | None = None
+    radius: float | None = None
+    standardize: bool = True
+    free: tuple[str | int, ...] = ()
+    rule: str = "min"
+
+    @property
+    def tuned(self) -> bool:
+        return self.strength is None and self.radius is None
+
+    def describe(self) -> str:
+        size = self.radius if self.strength is None else self.strength
+        parts = [] if size is None else [f"{size:.4g}"]
+        parts += [f"l1_ratio={self.l1_ratio:g}"] if self.name == "elastic_net" else []
+        return f"{self.name}({', '.join(parts)})"
+
+
+def _penalty(
+    name: str, l1_ratio: float, strength: Any, standardize: Any, free: Free, rule: str, radius: float | None = None
+) -> Penalty:
+    if not isinstance(free, Iterable):
+        raise RiskfitError(f"free must be a list of terms or column positions, not {free!r}.")
+    return Penalty(
+        name,
+        l1_ratio,
+        None if strength is None else number("The strength", strength, 0, closed=True),
+        radius,
+        bool(standardize),
+        (free,) if isinstance(free, str) else tuple(term if isinstance(term, str) else int(term) for term in free),
+        choice("rule", rule, ["min", "1se"]),
+    )
+
+
+def ridge(strength: float | None = None, *, standardize: bool = True, free: Free = (), rule: str = "min") -> Penalty:
+    """strength × ‖β‖² / 2. Without a strength, leave-one-out chooses it."""
+    return _penalty("ridge", 0.0, strength, standardize, free, rule)
+
+
+def lasso(strength: float | None = None, *, standardize: bool = True, free: Free = (), rule: str = "min") -> Penalty:
+    """strength × ‖β‖₁. Without a strength, leave-one-out chooses it."""
+    return _penalty("lasso", 1.0, strength, standardize, free, rule)
+
+
+def elastic_net(
+    strength: float | None = None,
+    l1_ratio: float = 0.5,
+    *,
+    standardize: bool = True,
+    free: Free = (),
+    rule: str = "min",
+) -> Penalty:
+    """A mixture of the lasso, with the share `l1_ratio`, and ridge."""
+    return _penalty("elastic_net", number("l1_ratio", l1_ratio, 0, 1, closed=True), strength, standardize, free, rule)
+
+
+def l1_ball(radius: float, *, standardize: bool = True, free: Free = ()) -> Penalty:
+    """The constraint ‖β‖₁ ≤ radius. The fit reports the lasso strength that gives the same coefficients."""
+    return _penalty("l1_ball", 1.0, None, standardize, free, "min", number("The radius", radius, 0))
+
+
+def l2_ball(radius: float, *, standardize: bool = True, free: Free = ()) -> Penalty:
+    """The constraint ‖β‖₂ ≤ radius. The fit reports the ridge strength that gives the same coefficients."""
+    return _penalty("l2_ball", 0.0, None, standardize, free, "min", number("The radius", radius, 0))
+
+
+def as_penalty(given: Any) -> Penalty | None:
+    """A penalty from itself, its name, or a call such as "lasso(0.1)"."""
+    if given is None or isinstance(given, Penalty):
+        return given
+    if not isinstance(given, str):
+        raise RiskfitError(f"The penalty must be one such as rf.ridge() or rf.lasso(0.1), not {given!r}.")
+    makers: dict[str, Any] = {make.__name__: make for make in (ridge, lasso, elastic_net, l1_ball, l2_ball)}
+    return call_from_text(
+        "penalty", given if "(" in given else given.replace("-", "_"), makers | {"none": lambda: None}
+    )

@@ -1,0 +1,183 @@
+"""Estimation error, and the learning curve that follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtri
+
+from riskfit.data.blocks import Block, ByRow
+from riskfit.data.progress import track
+from riskfit.errors import RiskfitError, number
+from riskfit.inference.analysis import Analysis
+from riskfit.inference.estimates import Estimate, Spread, critical
+from riskfit.inference.resampling import scored
+from riskfit.linalg import Array
+
+# With this many rows to a coefficient, the formula is more exact than subsampling, downwards too.
+FORMULA_FROM = 50
+SUBSAMPLES = 40
+MOST_SCORED = 20_000
+
+
+class EstimationError(NamedTuple):
+    mean: float  # over samples like this one
+    se: float  # of that mean's estimate
+    shape: float  # this fit's own error is about mean × χ²(shape) / shape
+    n: float
+    df: float
+    dispersion: float
+
+    def own(self, level: float) -> Estimate:
+        tail = (1 - number("level", level, 0, 1)) / 2
+        ends = self.mean * chdtri(self.shape, np.array([1 - tail, tail])) / self.shape
+        return Estimate(self.mean, self.mean * np.sqrt(2 / self.shape), *ends)
+
+    def bounds(self, level: float) -> Array:
+        """The mean, and the ends of its interval."""
+        return self.mean * np.exp(np.array([0, -1, 1]) * critical(level, np.inf) * self.se / (self.mean or 1.0))
+
+    def share_at(self, n: Array | float) -> Array:
+        """The error with n rows, as a multiple of today's."""
+        spent = min(self.df + 1, 0.9 * self.n)
+        return np.where(np.asarray(n) > spent, (self.n - spent) / (np.asarray(n) - spent), np.inf)
+
+    def rows_for(self, excess: Array | float, mean: Array | float) -> Array:
+        spent = min(self.df + 1, 0.9 * self.n)
+        return np.where(np.asarray(excess) > 0, np.ceil(spent + (self.n - spent) * np.asarray(mean) / excess), np.inf)
+
+
+def estimation_error(analysis: Analysis) -> EstimationError:
+    solution, rows, out = analysis.solution, analysis.rows, analysis.units_out
+    if out is None:
+        products, fourth, count = solution.inverse.matrix @ rows.meat, rows.fourth, solution.n
+    else:
+        sizes = np.vecdot(out.influence, out.influence)
+        products, fourth, count = out.influence.T @ out.influence, sizes @ sizes, len(sizes)
+    total = max(float(products.trace()), 0.0)
+    shape = total**2 / np.sum(products * products.T) if total else 1.0
+    se = np.sqrt(max(fourth - total**2 / count, 0.0))
+    df = rows.df / (max(solution.model.outputs, 1) if solution.averager else 1)
+    return EstimationError(
+        total / (2 * solution.n), float(se / (2 * solution.n)), float(shape), solution.n, df, solution.sums.dispersion
+    )
+
+
+def best_in_class(risk: Spread, error: EstimationError) -> Spread:
+    return risk._replace(value=max(risk.value - error.mean, risk.floor))
+
+
+def forecast(sizes: Sequence[float], risk: Spread, error: EstimationError, level: float) -> pd.DataFrame:
+    n = np.array([number("A number of rows", size, 1) for size in sizes])
+    now, change = risk.at(level), error.share_at(n) - 1
+    _, least, most = error.bounds(level)
+    value = np.maximum(now.value + error.mean * change, risk.floor)
+    low = value - np.hypot(now.value - now.low, change * np.where(change < 0, most - error.mean, error.mean - least))
+    high = value + np.hypot(now.high - now.value, change * np.where(change < 0, error.mean - least, most - error.mean))
+    return pd.DataFrame(
+        {"n": np.rint(n).astype(np.int64), "risk": value, "low": np.maximum(low, risk.floor), "high": high}
+    )
+
+
+def subsampled(analysis: Analysis, size: int, risk: Spread, level: float) -> tuple[float, float, float]:
+    """The risk with fewer rows: today's, plus how much worse refits on subsamples do on the rows that they left."""
+    solution, units, loss = analysis.solution, analysis.units, analysis.solution.model.loss
+    if not solution.data.in_memory:
+        raise RiskfitError(f"The risk with {size:,} rows needs subsamples, and so the data in memory.")
+    share = max(MOST_SCORED, 2 * size) / analysis.bound.census.n_rows if units is None else 1.0
+    pool, rng = solution.problem.raw.sample(share).gather(), np.random.default_rng(analysis.seed)
+    held = analysis.held_out(units)
+    keys, counts, losses = map(np.concatenate, held.sum(lambda b, eta: ([b.keys], [b.counts], [loss.value(b.y, eta)])))
+    distinct, place = np.unique(keys, return_inverse=True)
+    today = ByRow(distinct, np.bincount(place, counts * losses) / np.bincount(place, counts)).find(pool)[1]
+    gaps = []
+    for _ in track(range(SUBSAMPLES // 4 if analysis.tuned else SUBSAMPLES), "Subsampling"):
+        if units is None:
+            whole = np.ceil(pool.counts).astype(np.int64)
+            drawn = np.minimum(
+                rng.multivariate_hypergeometric(whole, min(size, whole.sum() - 1), method="marginals"), pool.counts
+            )
+        else:
+            kept = np.clip(round(units.count * size / solution.n), 1, units.count - 1)
+            drawn = pool.counts * (rng.permutation(units.count) < kept)[units.of(pool)]
+        chosen = ByRow.of(pool.keys[drawn > 0], drawn[drawn > 0] * 1.0)
+
+        def view(block: Block, chosen: ByRow = chosen) -> Block:
+            rows, count = chosen.find(block)
+            return replace(block.rows(rows), count=count)
+
+        try:
+            piece = scored(analysis.refit(view))
+        except RiskfitError:
+            continue
+        own = pool if not analysis.tuned else piece.data.sample(share).gather()
+        gaps.append(
+            np.average(loss.value(own.y, piece.eta(own)) - today, weights=pool.masses * (1 - drawn / pool.counts))
+        )
+    if len(gaps) < 5:
+        return np.inf, risk.at(level).low, np.inf
+    now, reach = risk.at(level), critical(level, len(gaps) - 1) * np.std(gaps, ddof=1) / np.sqrt(len(gaps))
+    value = now.value + float(np.mean(gaps))
+    growth = value / now.value if now.value > 0 and risk.floor == 0 else 1.0
+    return (
+        value,
+        max(value - np.hypot(growth * (now.value - now.low), reach), risk.floor),
+        value + np.hypot(growth * (now.high - now.value), reach),
+    )
+
+
+@dataclass(frozen=True)
+class RowsNeeded(Estimate):
+    """A number of rows, with its range. It is infinite if no number will do."""
+
+    @property
+    def reachable(self) -> bool:
+        return bool(np.isfinite(self.value))
+
+    def __format__(self, spec: str) -> str:
+        if not self.reachable:
+            return "unreachable with this model" + (
+                f", or at best {self.low:,.0f} rows" if np.isfinite(self.low) else ""
+            )
+        return f"{self.value:,.0f} rows ({self.low:,.0f} to {f'{self.high:,.0f}' if np.isfinite(self.high) else 'unreachable'})"
+
+
+def _needed(error: EstimationError, excesses: Array, level: float) -> RowsNeeded:
+    """From the excess risk that may be spent: its estimate, and its largest and smallest likely values."""
+    value, low, high = error.rows_for(excesses, error.bounds(level))
+    return RowsNeeded(value, (value - error.df) * error.se / (error.mean or 1.0), low, high)
+
+
+def rows_for_excess(error: EstimationError, excess: float, level: float) -> RowsNeeded:
+    return _needed(error, np.full(3, number("excess", excess, 0)), level)
+
+
+def rows_for_risk(error: EstimationError, risk: Spread, target: float, level: float) -> RowsNeeded:
+    floor = best_in_class(risk, error).at(level)
+    return _needed(error, number("risk", target, -np.inf) - np.array([floor.value, floor.low, floor.high]), level)
+
+
+def rows_for_slope(error: EstimationError, risk: Spread, constant: float, slope: float, level: float) -> RowsNeeded:
+    """The expected calibration slope is signal / (signal + the slopes' estimation error)."""
+    slope, slopes = number("slope", slope, 0, 1), max(error.df - 1, 1e-9) / error.df
+    signal = constant - error.mean * (1 - slopes) - best_in_class(risk, error).value
+    se = np.sqrt(2 * max(signal, 0) * error.dispersion / error.n + 2 * (error.mean * slopes) ** 2 / error.shape)
+    return _needed(
+        error, (signal + np.array([0, 1, -1]) * critical(level, np.inf) * se) * (1 / slope - 1) / slopes, level
+    )
+
+
+def rows_to_win(richer: EstimationError, simpler: EstimationError, lead: Estimate) -> RowsNeeded:
+    """`lead` is the simpler model's risk minus the richer one's today."""
+    sizes = np.unique(np.ceil(np.geomspace(richer.df + 2, 1e12, 6000)))
+    change = simpler.mean * (simpler.share_at(sizes) - 1) - richer.mean * (richer.share_at(sizes) - 1)
+
+    def first(today: float) -> float:
+        losing = np.flatnonzero(~(today + change > 0))
+        return float(np.append(sizes, np.inf)[losing[-1] + 1 if len(losing) else 0])
+
+    return RowsNeeded(first(lead.value), np.nan, first(lead.high), first(lead.low))

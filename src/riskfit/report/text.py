@@ -1,0 +1,220 @@
+"""The printout, for a reader who has never heard of a sandwich."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfit.errors import counted, inert
+from riskfit.state import State
+
+MOST_SHOWN = 24
+_ROBUST = {
+    "HC": "allow for unequal noise",
+    "CR": "allow for dependence within clusters",
+    "HA": "allow for dependence over time",
+}
+
+
+def figure(value: float, digits: int = 4) -> str:
+    """A number as people write it; nothing for NaN."""
+    if np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e10 else f"{value + 0.0:.{digits}g}"
+
+
+def between(low: float, high: float) -> str:
+    return "" if np.isnan(low) else f"{figure(low)} to {figure(high)}"
+
+
+def p_value(p: float) -> str:
+    return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def name_of(label: Any) -> str:
+    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def preformatted(text: str) -> str:
+    return f"<pre>{html.escape(text)}</pre>"
+
+
+def aligned(rows: Sequence[Sequence[str]], *, left: int = 1) -> list[str]:
+    """A table whose first columns are flush left, and the rest flush right."""
+    cells = [[inert(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if at < left else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def wrapped(texts: Iterable[str], width: int, bullet: str = "") -> list[str]:
+    indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
+    return [line for text in texts for line in textwrap.wrap(inert(text), width, break_on_hyphens=False, **indents)]  # type: ignore[arg-type]
+
+
+def what_was_fitted(state: State) -> list[str]:
+    facts, design, loss = state.facts, state.estimator.design, state.estimator.model.loss
+    rows = (
+        counted(facts.n_rows, "row")
+        if facts.n_rows == facts.n_given
+        else f"{facts.n_rows:,} of {counted(facts.n_given, 'row')}"
+    )
+    parts = [f"Fitted by {loss.describe()} loss on {rows}"]
+    parts += [f"standing for {facts.n:,.0f}"] * ("counts" in facts.roles)
+    parts += [f"in {counted(facts.clusters, 'cluster')}"] * bool(facts.clusters)
+    parts += ["with sampling weights"] * ("weights" in facts.roles)
+    lines = [", ".join(parts) + "."]
+    if design.classes is not None:
+        two = not state.estimator.classes
+        lines.append(
+            f"The event is {design.outcome_name} = {design.classes[-1]}."
+            if two
+            else f"Each class is set against {design.classes[0]}."
+        )
+    if facts.penalty is not None:
+        lines.append(f"Penalty: {facts.penalty.removesuffix('()')}, at a strength of {figure(facts.strength or 0.0)}.")
+    if facts.choice is not None:
+        lines.append(f"Chosen: {', '.join(f'{name} = {value}' for name, value in facts.choice.items())}.")
+    if facts.penalty is not None or facts.smoothing:
+        lines.append(f"Effective degrees of freedom: {facts.df:.1f}.")
+    return lines
+
+
+def about_intervals(state: State) -> str:
+    kind, facts = state.summary("covariance").kind, state.facts
+    text = f"Intervals {_ROBUST[kind[:2]]} ({kind})."
+    if state.estimator.selected:
+        return (
+            f"{text} They are for the shrunken coefficients, as if the selection were fixed, so there are no p-values."
+        )
+    if facts.strength or facts.smoothing:
+        return f"{text} They cover what this penalty would give with unlimited data, which is shrunk towards 0."
+    return f"{text} They do not allow for the choice of this model." if facts.tuned else text
+
+
+def coefficient_rows(state: State, level: float, *, everything: bool) -> tuple[list[list[str]], str]:
+    """The table's cells, and what was left out of it."""
+    estimator = state.estimator
+    table = estimator.table(state.summary("covariance"), level)
+    hidden = np.zeros(len(estimator.design.names), bool)
+    for group in estimator.design.groups:
+        hidden[group.start : group.stop] = group.roughness is not None
+    zeros = estimator.selected & (table["estimate"] == 0).to_numpy()
+    shown = table if everything else table[~(np.resize(hidden, len(table)) | zeros)].head(MOST_SHOWN)
+    rows = [["", "estimate", "std. error", f"{level:.0%} interval", "" if estimator.selected else "p"]]
+    for name, (estimate, se, _, low, high, p) in zip(shown.index, shown.to_numpy(), strict=True):
+        rows.append([name_of(name), figure(estimate) or "set aside", figure(se), between(low, high), p_value(p)])
+    rest = len(table) - len(shown)
+    return (
+        rows,
+        f"... and {rest:,} more{f', {zeros.sum():,} of them 0' * bool(zeros.any())}; table() or --all shows them."
+        * bool(rest),
+    )
+
+
+def risk_rows(state: State, level: float) -> list[list[str]]:
+    risk, constant, facts = state.optional("risk"), state.optional("constant"), state.facts
+    new = f"on new {'data' if facts.new == 'row' else facts.new + 's'}"
+    rows = [["on the training rows", figure(state.summary("train")), ""]]
+    if risk is None:
+        rows.append([new, "", f"unknown: {state.summaries['risk']}"])
+    else:
+        _, _, low, high = vars(risk.at(level)).values()
+        rows.append(
+            [
+                new,
+                figure(risk.value),
+                f"{level:.0%} interval {between(low, high)}" + ", allowing for the tuning" * facts.tuned,
+            ]
+        )
+    return rows + ([] if constant is None else [["of a constant prediction", figure(constant), ""]])
+
+
+def printout(state: State, level: float, width: int, *, everything: bool) -> str:
+    rows, rest = coefficient_rows(state, level, everything=everything)
+    risks = risk_rows(state, level)
+    lines = [
+        *wrapped(
+            [
+                textwrap.shorten(state.estimator.design.description, 400, placeholder=" ..."),
+                " ".join(what_was_fitted(state)),
+            ],
+            width,
+        ),
+        "",
+        *aligned(rows),
+        *wrapped([rest, about_intervals(state)], width),
+        "",
+        f"Risk (mean {state.estimator.model.loss.title}; lower is better)",
+        *(
+            f"  {line}   {inert(row[2])}".rstrip()
+            for line, row in zip(aligned([row[:2] for row in risks]), risks, strict=True)
+        ),
+    ]
+    if state.facts.diagnostics:
+        lines += ["", "Notes", *wrapped((own.message for own in state.facts.diagnostics), width, "- ")]
+    return "\n".join(lines)
+
+
+def comparison(table: pd.DataFrame, states: Sequence[State], level: float) -> str:
+    rows = [["", "risk", "difference", f"{level:.0%} interval", "verdict"]]
+    for name, (risk, gap, low, high, verdict) in table.iterrows():
+        best = verdict == "best"
+        rows.append([str(name), figure(risk), "" if best else figure(gap), "" if best else between(low, high), verdict])
+    facts, how = (
+        states[0].facts,
+        "on shared folds" if any(state.facts.tuned for state in states) else f"leaving each {states[0].facts.new} out",
+    )
+    heading = f"Mean {states[0].estimator.model.loss.title} on new data, from {counted(facts.n_rows, 'row')}, {how}."
+    return "\n".join([heading, "", *aligned(rows), f"The intervals allow for comparing {len(table)} models."])
+
+
+def json_ready(value: Any) -> Any:
+    """With None for each number that JSON cannot hold."""
+    if isinstance(value, dict):
+        return {name_of(key): json_ready(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(own) for own in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def as_data(state: State, level: float) -> dict[str, Any]:
+    facts, estimator, covariance = state.facts, state.estimator, state.summary("covariance")
+    risks = {
+        name: {"value": state.summary(name), "low": None, "high": None}
+        for name in (["train"] if facts.tuned else ["train", "trace"])
+    }
+    risks["nested" if facts.tuned else "loo"] = vars(state.summary("risk").at(level))
+    if (constant := state.optional("constant")) is not None:
+        risks["constant"] = {"value": constant, "low": None, "high": None}
+    return json_ready(
+        {
+            "model": estimator.design.description,
+            "loss": estimator.model.loss.describe(),
+            "classes": estimator.design.classes,
+            "n": round(facts.n),
+            "rows_given": facts.n_given,
+            "effective_df": facts.df,
+            "level": level,
+            "covariance": covariance.kind,
+            "coefficients": estimator.table(covariance, level).to_dict("index"),
+            "risk": risks,
+            "new": facts.new,
+            "penalty": facts.penalty,
+            "strength": facts.strength,
+            "choice": facts.choice,
+            "path": None if state.path is None else state.path.to_dict("records"),
+            "diagnostics": [vars(own) for own in facts.diagnostics],
+        }
+    )

@@ -1,0 +1,1 @@
+"""What users hold: `Fit` and `Comparison`, thin faces that delegate."""

@@ -1,0 +1,330 @@
+"""A fitted model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from riskfit import persistence
+from riskfit.data.files.writing import write_frames
+from riskfit.errors import Diagnostic, RiskfitError, number, quiet
+from riskfit.inference.analysis import FOLDS
+from riskfit.inference.covariance import Covariance
+from riskfit.inference.criteria import hessian_and_scores
+from riskfit.inference.estimates import Estimate
+from riskfit.inference.estimator import Test
+from riskfit.inference.metrics import calibration_curve, measure
+from riskfit.losses.base import Loss
+from riskfit.regret import estimation
+from riskfit.regret.decomposition import Regret
+from riskfit.regret.estimation import RowsNeeded
+from riskfit.report import text
+from riskfit.result import new_data, risks
+from riskfit.selection.comparing import check_comparable, difference, held_alike
+from riskfit.state import State
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Metric = str | Callable[[Any, Any], Any] | None
+
+
+class Fit:
+    """How sure the estimates are, how well the model will do on new data, and what would make it do better."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def coef(self) -> pd.Series:
+        estimator = self._state.estimator
+        return pd.Series(estimator.coefficients, estimator.index, name="estimate", copy=True)
+
+    @property
+    def n(self) -> int:
+        """The rows used, with counts."""
+        return round(self._state.facts.n)
+
+    @property
+    def loss(self) -> Loss:
+        """With any setting that was learnt, such as a negative binomial's theta."""
+        return self._state.estimator.model.loss
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        """The outcome's labels. Of two, the last is the event."""
+        return self._state.estimator.design.classes
+
+    @property
+    def effective_df(self) -> float:
+        return self._state.facts.df
+
+    @property
+    def aic(self) -> float:
+        return self._state.summary("criteria")["aic"]
+
+    @property
+    def bic(self) -> float:
+        return self._state.summary("criteria")["bic"]
+
+    @property
+    def tic(self) -> float:
+        return self._state.summary("criteria")["tic"]
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return list(self._state.facts.diagnostics)
+
+    @property
+    def strength(self) -> float | None:
+        """The penalty's: given, tuned, or equivalent to a ball's radius."""
+        return self._state.facts.strength
+
+    @property
+    def smoothing(self) -> dict[str, float]:
+        """The tuned strength of each `smooth` term."""
+        return dict(self._state.facts.smoothing)
+
+    @property
+    def choice(self) -> dict[str, Any] | None:
+        """What `rf.select` chose."""
+        return None if self._state.facts.choice is None else dict(self._state.facts.choice)
+
+    @property
+    def path(self) -> pd.DataFrame | None:
+        """The candidates of a tuned fit. Their `loo` is the score that chose the winner, and so not its risk."""
+        if self._state.path is None:
+            return None
+        path = self._state.path.copy()
+        path.attrs["note"] = (
+            "loo is the score that chose the winner, which it flatters. risk() gives the winner's risk."
+        )
+        return path
+
+    @property
+    def hessian(self) -> pd.DataFrame:
+        """k: the mean Hessian of the loss, with the penalty's."""
+        return self._matrix(0)
+
+    @property
+    def score_cov(self) -> pd.DataFrame:
+        """j: the mean outer product of the rows' scores."""
+        return self._matrix(1)
+
+    @quiet
+    def _matrix(self, which: int) -> pd.DataFrame:
+        estimator = self._state.estimator
+        aside = estimator.coefficients * 0
+        return pd.DataFrame(
+            hessian_and_scores(self._state.rows().solution)[which] + aside + aside[:, None],
+            estimator.index,
+            estimator.index,
+        )
+
+    def _covariance(self, kind: str | None, lag: int | None = None) -> Covariance:
+        default = self._state.summary("covariance")
+        if kind in (None, default.kind) and lag is None:
+            return default
+        if lag is not None and kind not in (None, "HAC"):
+            raise RiskfitError('lag= is for kind="HAC".')
+        return self._state.rows("Another kind of covariance").covariance(kind or "HAC", lag)
+
+    @quiet
+    def cov(self, kind: str | None = None, *, lag: int | None = None) -> pd.DataFrame:
+        """The coefficients' covariance: "HC0" to "HC3", "CR0" to "CR3", "HAC" or "model"."""
+        return self._state.estimator.cov(self._covariance(kind, lag))
+
+    @quiet
+    def table(self, kind: str | None = None, level: float = 0.95, *, lag: int | None = None) -> pd.DataFrame:
+        """Each coefficient's estimate, se, df, low, high and p."""
+        return self._state.estimator.table(self._covariance(kind, lag), level)
+
+    @quiet
+    def test(self, term: str | list[str], kind: str | None = None) -> Test:
+        """The joint Wald test that a term, or several, has no effect."""
+        return self._state.estimator.test(term, self._covariance(kind))
+
+    @quiet
+    def derive(self, expression: str, level: float = 0.95, kind: str | None = None) -> Estimate:
+        """A smooth function of the coefficients, by the delta method. `Backticks` quote a name."""
+        return self._state.estimator.derive(expression, self._covariance(kind), level)
+
+    def predict(
+        self,
+        new: Any,
+        interval: str = "mean",
+        level: float = 0.95,
+        *,
+        scale: str = "response",
+        unseen: str = "error",
+        offset: Any = None,
+    ) -> pd.DataFrame:
+        """estimate, se, low and high for each row. The interval is for the "mean", a new "outcome", or a "band" over all rows."""
+        source = new_data.new_source(self._state, new, with_outcome=False)
+        found = new_data.predictions(
+            self._state, source, interval=interval, level=level, scale=scale, unseen=unseen, offset=offset
+        )
+        frames = [frame for _, frame in found]
+        return frames[0] if len(frames) == 1 else pd.concat(frames or [pd.DataFrame()], ignore_index=True)
+
+    @quiet
+    def risk(
+        self,
+        method: str | None = None,
+        metric: Metric = None,
+        level: float = 0.95,
+        *,
+        data: Any = None,
+        new: str | None = None,
+        folds: int = FOLDS,
+        resamples: int = risks.RESAMPLES,
+        seed: int | None = None,
+        unseen: str = "error",
+        offset: Any = None,
+        weights: Any = None,
+    ) -> Estimate:
+        """The mean loss, or another metric, on new data. `unseen`, `offset` and `weights` go with held-out `data`."""
+        number("level", level, 0, 1)
+        if data is None:
+            return risks.risk(self._state, method, metric, level, new, folds, resamples, seed)
+        if method is not None:
+            raise RiskfitError("Give a method or held-out data, not both.")
+        return measure(
+            new_data.held_out(self._state, data, unseen=unseen, offset=offset, weights=weights),
+            self.loss,
+            metric,
+            level,
+        )
+
+    def optimism(self, method: str | None = None) -> float:
+        """How much the training risk flatters the model."""
+        return self.risk(method).value - self.risk("train").value
+
+    @quiet
+    def calibration(self, bins: int = 10, level: float = 0.95) -> pd.DataFrame:
+        """The calibration curve, from held-out predictions: predicted, observed, low, high and n."""
+        analysis = self._state.rows("The calibration curve")
+        return calibration_curve(analysis.held_out(analysis.units), self.loss, bins, level)
+
+    @quiet
+    def rows(self) -> pd.DataFrame:
+        """For each row used: loss, loo_loss, loo_prediction, leverage and refitted."""
+        return pd.concat(risks.row_frames(self._state))
+
+    @quiet
+    def write_rows(self, path: str | os.PathLike[str]) -> None:
+        """Write `rows()` to CSV or Parquet, a piece at a time."""
+        write_frames(
+            (
+                frame.set_axis(frame.index.to_flat_index()).reset_index(names="row")
+                for frame in risks.row_frames(self._state)
+            ),
+            path,
+        )
+
+    @quiet
+    def regret(self, reference: Any = None, level: float = 0.95) -> Regret:
+        """Split the risk into its parts. The reference is a richer formula, fit or scikit-learn estimator."""
+        state = self._state
+        if isinstance(reference, Fit):
+            reference = reference._state.rows("A reference")
+        elif not isinstance(reference, str | None) and not hasattr(reference, "get_params"):
+            raise RiskfitError("The reference must be a formula, a fit or a scikit-learn estimator.")
+        error, level = state.summary("estimation"), number("level", level, 0, 1)
+        return Regret(lambda: state.summary("risk"), error, lambda: state.rows("Approximation error"), reference, level)
+
+    @quiet
+    def learning_curve(self, sizes: Iterable[float] | float | None = None, level: float = 0.95) -> pd.DataFrame:
+        """The risk with other numbers of rows: n, risk, low and high. By default, from half of today's to 16 times."""
+        risk, error = self._state.summary("risk"), self._state.summary("estimation")
+        if sizes is None:
+            half = (
+                self.n // 2 > 3 * error.df
+                and self._state.analysis is not None
+                and self._state.analysis.solution.data.in_memory
+            )
+            sizes = [self.n // 2] * half + [self.n * times for times in (1, 2, 4, 8, 16)]
+        curve = estimation.forecast(list(sizes) if isinstance(sizes, Iterable) else [sizes], risk, error, level)
+        for at in np.flatnonzero(curve["n"] < min(0.9 * self.n, estimation.FORMULA_FROM * error.df)):
+            analysis = self._state.rows("The risk with fewer rows")
+            curve.loc[at, ["risk", "low", "high"]] = estimation.subsampled(analysis, int(curve["n"][at]), risk, level)
+        return curve
+
+    @quiet
+    def rows_needed(
+        self,
+        excess: float | None = None,
+        *,
+        risk: float | None = None,
+        slope: float | None = None,
+        beat: Fit | None = None,
+        level: float = 0.95,
+    ) -> RowsNeeded:
+        """The rows at which estimation error falls to `excess`, the risk to `risk`, the expected calibration slope
+        reaches `slope`, or this model starts to `beat` a simpler one."""
+        state, error = self._state, self._state.summary("estimation")
+        if sum(target is not None for target in (excess, risk, slope, beat)) != 1:
+            raise RiskfitError("Give one target: excess=, risk=, slope= or beat=.")
+        if excess is not None:
+            return estimation.rows_for_excess(error, excess, level)
+        if risk is not None:
+            return estimation.rows_for_risk(error, state.summary("risk"), risk, level)
+        if slope is not None:
+            return estimation.rows_for_slope(error, state.summary("risk"), state.summary("constant"), slope, level)
+        if not isinstance(beat, Fit):
+            raise RiskfitError("beat= takes the fit of a simpler model.")
+        pair = [beat._state.rows(), state.rows()]
+        check_comparable(dict(zip(("the simpler fit", "this fit"), pair, strict=True)))
+        return estimation.rows_to_win(
+            error, beat._state.summary("estimation"), difference(pair, held_alike(pair), [self.loss] * 2).at(level)
+        )
+
+    @quiet
+    def plot(self, kind: str = "coefficients") -> Figure:
+        """One of "coefficients", "effects", "risk", "path", "regret", "learning_curve", "calibration" and "influence"."""
+        from riskfit.report import plots
+
+        return plots.plot(self, self._state, kind)
+
+    @quiet
+    def report(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
+        """Write one HTML file that opens offline. `command` is what the page says reproduces it."""
+        from riskfit.report import page
+
+        page.write(self, self._state, path, command)
+
+    @quiet
+    def save(self, path: str | os.PathLike[str]) -> None:
+        persistence.save(self._state, path)
+
+    @quiet
+    def to_dict(self, level: float = 0.95) -> dict[str, Any]:
+        """The printout as plain data, with None for a number that does not exist."""
+        return text.as_data(self._state, level)
+
+    @quiet
+    def summary(self, level: float = 0.95, *, width: int = 100, everything: bool = False) -> str:
+        """The printout. With `everything`, no coefficient is left out to save room."""
+        return text.printout(self._state, level, width, everything=everything)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return text.preformatted(self.summary())
+
+    @quiet
+    def __getstate__(self) -> str:
+        """A pickled fit is its saved form, without the rows."""
+        return persistence.to_text(self._state)
+
+    def __setstate__(self, saved: str) -> None:
+        self._state = persistence.from_text(saved, "the pickle")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Fit:
+        return Fit(replace(self._state))

@@ -1,0 +1,117 @@
+"""A fit meets rows that it has not seen: predictions, and the risk on held-out data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfit.data.table import MemorySource, Source, Table, is_frame
+from riskfit.errors import RiskfitError, RiskfitWarning, choice
+from riskfit.fitting.problem import check_outcome, model_rows
+from riskfit.inference.held_out import HeldOut, Piece
+from riskfit.inference.prediction import Predictor
+from riskfit.selection.recipe import source_of
+from riskfit.state import State
+from riskfit.strategies.arrays import ArrayDesign
+from riskfit.strategies.binding import Request, bind
+
+UNSEEN = ("error", "average")
+
+
+def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
+    design, apart = state.estimator.design, state.recipe.candidates[0].model is None
+    if not apart or (
+        not with_outcome and not isinstance(design, ArrayDesign) and not isinstance(data, np.ndarray | list)
+    ):
+        return source_of(data, apart=False)
+    if with_outcome and not (isinstance(data, tuple) and len(data) == 2):
+        raise RiskfitError("This model was fitted from X and y, so its data is the pair (X, y).")
+    X, y = data if with_outcome else (data, None)
+    if isinstance(design, ArrayDesign):
+        if hasattr(X, "tables"):  # a file, from the command line
+            X = np.column_stack([X.head[name].numbers() for name in design.numeric])
+        return source_of((X, y), apart=True, width=len(design.numeric))
+    if not is_frame(X):
+        if np.ndim(X) != 2 or np.shape(X)[1] != len(design.predictors):
+            raise RiskfitError(f"X must have the {len(design.predictors):,} columns that the model was fitted on.")
+        X = pd.DataFrame(X, columns=list(design.predictors))
+    return source_of((X, y), apart=True)
+
+
+def _offset(state: State, given: Any) -> Any:
+    name = state.facts.roles.get("offset")
+    if given is None and name == "(offset)":
+        raise RiskfitError("The model was fitted with offset=, so new rows need theirs too. Pass offset=.")
+    if given is not None and name is None:
+        raise RiskfitError("The model was fitted without offset=. An offset in its formula is read from the new rows.")
+    return name if given is None else given
+
+
+def predictions(
+    state: State, source: Source, *, interval: str, level: float, scale: str, unseen: str, offset: Any
+) -> Iterator[tuple[Table, pd.DataFrame]]:
+    """Each table of the source, with its predictions."""
+    estimator, interval = state.estimator, choice("interval", interval, ["mean", "outcome", "band"])
+    if estimator.model.loss.name == "function":
+        raise RiskfitError(
+            "A fit from rf.minimize makes no predictions. Use derive() for a function of its parameters."
+        )
+    on_link, unseen = (
+        choice("scale", scale, ["response", "link"]) == "link",
+        choice("way to treat unseen levels", unseen, UNSEEN),
+    )
+    if interval == "outcome" and on_link:
+        raise RiskfitError('An interval for an outcome is on the outcome\'s scale. Use scale="response".')
+    request = Request(outcome="", offset=_offset(state, offset))
+    if not isinstance(source, MemorySource) and (interval == "band" or not isinstance(request.offset, str | None)):
+        raise RiskfitError("A band, or an offset given as an array, needs the new rows in memory.")
+    predictor = Predictor(
+        estimator,
+        state.summary("covariance"),
+        level,
+        on_link,
+        state.summary("noise") if interval == "outcome" else None,
+    )
+    warned = False
+    for table in source.tables([*estimator.design.columns_read, *[request.offset] * isinstance(request.offset, str)]):
+        with np.errstate(all="ignore"):
+            bound = bind(estimator.design, MemorySource(table), request, learn=False, unseen=unseen)
+            frame = predictor.frame(bound, band=interval == "band", seed=state.recipe.seed)
+        frame.attrs["diagnostics"] = list(bound.diagnostics)
+        for diagnostic in () if warned else bound.diagnostics:
+            warnings.warn(diagnostic.message, RiskfitWarning, stacklevel=4)
+            warned = True
+        yield table, frame
+
+
+def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any) -> HeldOut:
+    """Weights, counts and clusters that were columns in training are read from the new data, if it has them."""
+    estimator, source = state.estimator, new_source(state, data, with_outcome=True)
+    named = {
+        role: name
+        for role, name in state.facts.roles.items()
+        if role in ("weights", "counts", "cluster") and name in source.head.names
+    }
+    if "counts" in state.facts.roles and "counts" not in named and state.facts.roles["counts"] != "(counts)":
+        source.head[state.facts.roles["counts"]]
+    request = Request(
+        estimator.model.loss.outcome,
+        named.get("weights") if weights is None else weights,
+        named.get("counts"),
+        _offset(state, offset),
+    )
+    unseen = choice("way to treat unseen levels", unseen, UNSEEN)
+    bound = bind(estimator.design, source, request, learn=False, unseen=unseen)
+    if "cluster" in named and len(source.head[named["cluster"]].coded()[1]) > 1:
+        bound = bind(estimator.design, source, replace(request, cluster=named["cluster"]), learn=False, unseen=unseen)
+    check_outcome(bound, estimator.model, training=False)
+    for diagnostic in bound.diagnostics:
+        if diagnostic.code == "dropped":
+            warnings.warn(f"In the held-out data, {diagnostic.message}", RiskfitWarning, stacklevel=4)
+    piece = Piece(model_rows(bound), lambda raw: estimator.model.eta(estimator.coordinates.block(raw), estimator.theta))
+    return HeldOut([piece], (lambda block: block.cluster[:, 0]) if bound.units else None)  # type: ignore[index]

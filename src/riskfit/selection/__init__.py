@@ -1,0 +1,1 @@
+"""Choosing a model's size, and comparing models."""

@@ -1,0 +1,1 @@
+"""Solvers see an objective, never a formula or a file."""

@@ -1,0 +1,98 @@
+"""Newton's method with a line search. A costly Hessian is reused, with BFGS updates, while it still converges."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import numpy as np
+
+from riskfit.errors import NoOptimumError
+from riskfit.linalg import Array, Inverse
+from riskfit.objective.sums import Ask, Objective, Sums
+from riskfit.solvers.runs import Diverged, Minimum, Run
+
+# The mean squared error left in η, in units of the noise.
+TOLERANCE = 1e-17
+MOST_STEPS = 200
+
+
+def goal(objective: Objective, sums: Sums, tolerance: float) -> float:
+    """The Newton decrement at which to stop: the tolerance, or else what rounding allows."""
+    return tolerance * sums.dispersion * objective.n + 1e-29 * sums.squared_eta
+
+
+def newton(
+    objective: Objective,
+    theta: Array,
+    inverse: Inverse | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    exact: bool = True,
+) -> Run:
+    """`inverse` is a guess at the inverse Hessian. With `exact`, the run ends with the true one."""
+    constant = objective.model.quadratic
+    first = here = yield Ask(theta, hessian=inverse is None)
+    if not np.isfinite(here.loss):
+        raise NoOptimumError("The loss is not finite at the start.")
+    updates: list[tuple[Array, Array]] = []
+    previous = np.inf
+    for _ in range(MOST_STEPS):
+        if here.curvature is not None and not (constant and inverse is not None):
+            inverse, updates = objective.invert(here.hessian), []
+        if inverse is None:
+            raise NoOptimumError("The risk is flat, or curves downwards, in some direction.")
+        fresh = constant or here.curvature is not None
+        gradient = objective.gradient(here, theta)
+        step = -_solve(inverse, updates, gradient)
+        decrement = -gradient @ step
+        rate, enough = decrement / previous, goal(objective, here, tolerance)
+        slow = fresh and rate > 0.1 and not constant
+        if slow and decrement <= max(enough, 1e-10 * first.dispersion):
+            # A tiny gain from a step that still moves η is the mark of a minimum at infinity.
+            reach = (yield Ask(theta, probe=step)).reach
+            if reach is not None and reach.high > 1e-3 * np.sqrt(first.dispersion * objective.n / first.total_bend):
+                raise Diverged(step)
+        rounding = fresh and rate > 0.6 and decrement < 1e6 * enough + 1e-20 * here.squared_eta
+        done = decrement <= enough or rounding
+        if done and (fresh or not exact):
+            return Minimum(theta + step, here, inverse if fresh else None)
+        ending = exact and (done or 0 < decrement * rate <= enough)
+        refresh = not constant and (objective.hessian_cost <= 2 or rate > (0.1 if fresh else 0.02) or ending)
+        moved, there = yield from line_search(objective, theta, here, step, decrement, refresh)
+        change = objective.gradient(there, moved) - gradient
+        if not constant and change @ (moved - theta) > 0:
+            updates.append((moved - theta, change))
+        theta, here, previous = moved, there, decrement
+    raise Diverged(step)
+
+
+def line_search(
+    objective: Objective, theta: Array, here: Sums, step: Array, decrement: float, hessian: bool
+) -> Generator[Ask, Sums, tuple[Array, Sums]]:
+    value, length = objective.value(here, theta), 1.0
+    slack = (
+        1e-12 * abs(value)
+        + 1e-13 * np.sqrt(here.squared_eta * here.dispersion * objective.n)
+        + 1e-28 * here.squared_eta
+    )
+    for _ in range(40):
+        moved = theta + length * step
+        there = yield Ask(moved, hessian)
+        rise = objective.value(there, moved) - value
+        if rise <= slack - 1e-4 * length * decrement and np.isfinite(there.gradient).all():
+            return moved, there
+        lowest = 0.5 * length * decrement / (rise + length * decrement)  # of the parabola through what is known
+        length *= float(np.clip(lowest, 0.1, 0.5)) if np.isfinite(lowest) else 0.1
+    raise NoOptimumError("No step lowers the risk.")
+
+
+def _solve(inverse: Inverse, updates: list[tuple[Array, Array]], gradient: Array) -> Array:
+    """The two loops of limited-memory BFGS."""
+    shares = []
+    for moved, change in reversed(updates):
+        shares.append(moved @ gradient / (moved @ change))
+        gradient = gradient - shares[-1] * change
+    step = inverse.solve(gradient)
+    for (moved, change), share in zip(updates, reversed(shares), strict=True):
+        step += (share - change @ step / (moved @ change)) * moved
+    return step

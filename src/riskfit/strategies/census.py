@@ -1,0 +1,133 @@
+"""The one reading of the rows that checks them and counts them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from riskfit.data.columns import Column
+from riskfit.data.summing import Span
+from riskfit.data.table import Table
+from riskfit.errors import RiskfitError, listing
+from riskfit.linalg import Array
+from riskfit.strategies.design import MOST_COLUMNS
+from riskfit.strategies.rows import UsedRows, refuse_rows
+
+
+class Outcomes(NamedTuple):
+    span: Span | None = None
+    total: float = 0.0
+    tally: dict[Any, float] | None = None
+
+
+class Census(NamedTuple):
+    """Sums over the rows. Masses are not yet scaled to a mean weight of 1."""
+
+    n_given: int
+    gaps: dict[str, int]  # how many rows lack each input
+    first_dropped: dict[str, Span]  # the positions of the first and last of them
+    n_rows: int = 0  # rows used
+    n: float = 0.0  # rows used, with counts
+    mass: float = 0.0
+    spans: Span | None = None
+    outcomes: Outcomes | None = None
+    survey: Any = None
+
+
+def take_census(rows: UsedRows, outcome: str, *, learning: bool) -> Census:
+    design = rows.design
+
+    def count(table: Table) -> Census:
+        spans = design.spans(table)
+        unfinished = [design.numeric[at] for at in np.flatnonzero(np.isnan(spans.low))]
+        places, gaps = rows.screen(table, (*unfinished, *design.labelled, *rows.others))
+        lacking = {name: int(gap.sum()) for name, gap in gaps.items()}
+        where = {name: Span.of(table.positions[gap] * 1.0) for name, gap in gaps.items()}
+        used = table if places is None else table.rows(places)
+        if not len(used):
+            return Census(len(table), lacking, where)
+        spans = spans if places is None else design.spans(used)
+        for at in np.flatnonzero(np.isinf(spans.low) | np.isinf(spans.high)):
+            _refuse_infinite(used, design.numbers(used, design.numeric[at]), f"Column {design.numeric[at]!r}")
+        _check_roles(rows, used)
+        counts, mass = rows.counts(used), rows.masses(used)
+        outcomes = _outcomes(rows.outcome(used), used, mass, outcome, "counts" in rows.roles) if outcome else None
+        survey = design.survey(used, mass) if learning else None
+        return Census(len(table), lacking, where, len(used), counts.sum(), mass.sum(), spans, outcomes, survey)
+
+    return rows.source.sum(count, rows.columns) or Census(0, {}, {})
+
+
+def _refuse_infinite(table: Table, values: Array, what: str) -> None:
+    refuse_rows(table, np.isinf(values), values, what, "Correct it, or mark it as missing.")
+
+
+def _check_roles(rows: UsedRows, table: Table) -> None:
+    for role in ("weights", "counts", "offset"):
+        if (values := rows.role(table, role)) is None:
+            continue
+        what = f"The {role.removesuffix('s')}" + (f" {name!r}" if (name := rows.roles[role]) != f"({role})" else "")
+        _refuse_infinite(table, values, what)
+        if role != "offset":
+            refuse_rows(table, values < 0, values, what, f"{role.capitalize()} cannot be negative.")
+        if role == "counts":
+            fractional = (np.abs(values - np.rint(values)) > 1e-9) | (values > 2**53)
+            refuse_rows(table, fractional, values, what, "Counts are whole numbers; for others, use weights.")
+
+
+def _outcomes(column: Column, table: Table, mass: Array, kind: str, has_counts: bool) -> Outcomes:
+    if column.kind in ("text", "category") and kind == "number":
+        labels = list(tally(column, mass))
+        if all(isinstance(label, str) for label in labels):
+            words = [label for label in labels if not looks_numeric(label)]
+            if len(labels) > 2 and len(words) < len(labels) / 2:
+                raise RiskfitError(
+                    f"The outcome {column.name!r} holds numbers as text{f', and {listing(map(repr, words))}' * bool(words)}. "
+                    "Convert it to numbers, with anything else marked as missing."
+                )
+            raise RiskfitError(
+                f"The outcome {column.name!r} holds labels ({listing(labels, most=4)}), but this loss needs numbers. "
+                f'Use loss="{"logistic" if len(labels) <= 2 else "multinomial"}".'
+            )
+    if kind != "number" and column.is_factor:
+        return Outcomes(tally=tally(column, mass))
+    values = column.numbers()
+    span, total = Span.of(values), float(mass @ values)
+    if not np.isfinite([span.low, span.high]).all():
+        _refuse_infinite(table, values, f"The outcome {column.name!r}")
+    if kind == "number":
+        return Outcomes(span, total)
+    if kind == "binary" and span.low >= 0 and span.high <= 1 and (has_counts or not (values * (1 - values)).any()):
+        return Outcomes(span, total, {0: float(mass @ (1 - values)), 1: total})
+    return Outcomes(span, total, tally(column, mass))
+
+
+def tally(column: Column, mass: Array) -> dict[Any, float]:
+    """The mass of each label. A declared category stays, in its place, even with none."""
+    codes, labels = column.coded()
+    totals = np.bincount(codes, mass, len(labels))
+    present = np.flatnonzero(totals)
+    if len(present) > MOST_COLUMNS:
+        raise too_many_levels(column.name)
+    listed = range(len(labels)) if column.kind == "category" and len(labels) <= 10 * MOST_COLUMNS else present
+    return {labels[at]: totals[at] for at in listed}
+
+
+def too_many_levels(name: str) -> RiskfitError:
+    return RiskfitError(
+        f"{name!r} has more than {MOST_COLUMNS:,} distinct labels, which is the limit for a factor. "
+        "If it is an ID, leave it out or use it as the cluster; otherwise pool its rare levels."
+    )
+
+
+def ordered_labels(totals: dict[Any, float], kind: str) -> tuple[Any, ...]:
+    labels = [label for label, total in totals.items() if total > 0]
+    return tuple(labels if kind == "category" else sorted(labels, key=lambda label: (isinstance(label, str), label)))
+
+
+def looks_numeric(label: Any) -> bool:
+    try:
+        return bool(np.isfinite(float(str(label).replace(",", ""))))
+    except ValueError:
+        return False

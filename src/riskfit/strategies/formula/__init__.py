@@ -1,0 +1,1 @@
+"""Formulas: their grammar, their bases, and the coding of their terms."""
