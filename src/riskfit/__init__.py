@@ -35,7 +35,37 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
-__all__ = ['Comparison', 'Diagnostic', 'Estimate', 'Fit', 'NoOptimumError', 'RiskfitError', 'RiskfitWarning', 'assess', 'compare', 'elastic_net', 'expectile', 'fit', 'huber', 'l1_ball', 'l2_ball', 'lab', 'lasso', 'load', 'loss', 'minimize', 'negative_binomial', 'newsvendor', 'nonlinear', 'quantile', 'read', 'ridge', 'select', 'stream', 'tweedie']
+__all__ = [
+    "Comparison",
+    "Diagnostic",
+    "Estimate",
+    "Fit",
+    "NoOptimumError",
+    "RiskfitError",
+    "RiskfitWarning",
+    "assess",
+    "compare",
+    "elastic_net",
+    "expectile",
+    "fit",
+    "huber",
+    "l1_ball",
+    "l2_ball",
+    "lab",
+    "lasso",
+    "load",
+    "loss",
+    "minimize",
+    "negative_binomial",
+    "newsvendor",
+    "nonlinear",
+    "quantile",
+    "read",
+    "ridge",
+    "select",
+    "stream",
+    "tweedie",
+]
 
 
 def __getattr__(name: str) -> Any:

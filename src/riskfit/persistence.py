@@ -45,6 +45,10 @@ _SUMMARY_TYPES: dict[str, Any] = {
 
 
 def save(state: State, path: str | os.PathLike[str]) -> None:
+    if state.transform is not None:
+        raise RiskfitError(
+            "A pipeline's earlier steps are code, which a saved model cannot hold. Assess its last step alone."
+        )
     text = to_text(state)
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

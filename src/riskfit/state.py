@@ -61,6 +61,9 @@ class State:
     path: pd.DataFrame | None
     summaries: dict[str, Any] = field(default_factory=dict)  # a RiskfitError stands for one that does not exist
     analysis: Analysis | None = None
+    transform: Callable[[Any], Any] | None = (
+        None  # an assessed pipeline's earlier steps, which are code and so not saved
+    )
 
     @staticmethod
     def of(recipe: Recipe, result: Result) -> State:

@@ -89,7 +89,7 @@ class DenseMatrix(Matrix):
         return len(self.values), self.values.shape[1] + self.intercept
 
     def rows(self, rows: Rows) -> DenseMatrix:
-        by_take = not isinstance(rows, slice) and self.values.flags.c_contiguous
+        by_take = not isinstance(rows, slice) and rows.dtype != bool and self.values.flags.c_contiguous
         return DenseMatrix(self.values.take(rows, axis=0) if by_take else self.values[rows], self.intercept)
 
     def columns(self, columns: Array) -> DenseMatrix:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfit.errors import counted, inert
+from riskfit.errors import Diagnostic, counted, inert
 from riskfit.state import State
 
 MOST_SHOWN = 24
@@ -161,9 +161,36 @@ def printout(state: State, level: float, width: int, *, everything: bool) -> str
             for line, row in zip(aligned([row[:2] for row in risks]), risks, strict=True)
         ),
     ]
-    if state.facts.diagnostics:
-        lines += ["", "Notes", *wrapped((own.message for own in state.facts.diagnostics), width, "- ")]
-    return "\n".join(lines)
+    return "\n".join(lines + notes(state.facts.diagnostics, width))
+
+
+def notes(diagnostics: Iterable[Diagnostic], width: int) -> list[str]:
+    lines = wrapped(dict.fromkeys(own.message for own in diagnostics), width, "- ")
+    return ["", "Notes", *lines] if lines else []
+
+
+def frame(table: pd.DataFrame) -> list[str]:
+    def cell(value: Any) -> str:
+        return figure(value) if isinstance(value, float) else str(value)
+
+    flat = table.reset_index() if table.index.name else table
+    return aligned([[*map(str, flat.columns)], *([*map(cell, row)] for row in flat.itertuples(index=False))])
+
+
+def candidates(path: pd.DataFrame) -> str:
+    best = path.dropna(axis="columns", how="all").nsmallest(12, "loo").sort_index()
+    best = best.assign(chosen=best["chosen"].map({True: "<-", False: ""})).rename(
+        columns={"loo": "score", "chosen": ""}
+    )
+    heading = (
+        f"The best {len(best)} of {counted(len(path), 'candidate')}. The score chose the winner, and so flatters it."
+    )
+    return "\n".join([heading, *frame(best)])
+
+
+def learning_curve(curve: pd.DataFrame, level: float) -> list[str]:
+    rows = [[f"{n:,}", figure(risk), between(low, high)] for n, risk, low, high in curve.itertuples(index=False)]
+    return aligned([["rows", "risk", f"{level:.0%} interval"], *rows], left=0)
 
 
 def comparison(table: pd.DataFrame, states: Sequence[State], level: float) -> str:
@@ -176,7 +203,8 @@ def comparison(table: pd.DataFrame, states: Sequence[State], level: float) -> st
         "on shared folds" if any(state.facts.tuned for state in states) else f"leaving each {states[0].facts.new} out",
     )
     heading = f"Mean {states[0].estimator.model.loss.title} on new data, from {counted(facts.n_rows, 'row')}, {how}."
-    return "\n".join([heading, "", *aligned(rows), f"The intervals allow for comparing {len(table)} models."])
+    lines = [heading, "", *aligned(rows), f"The intervals allow for comparing {len(table)} models."]
+    return "\n".join(lines + notes((own for state in states for own in state.facts.diagnostics), 100))
 
 
 def json_ready(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,8 @@ UNSEEN = ("error", "average")
 
 
 def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
+    if state.transform is not None:
+        data = (state.transform(data[0]), data[1]) if with_outcome else state.transform(data)
     design, apart = state.estimator.design, state.recipe.candidates[0].model is None
     if not apart or (
         not with_outcome and not isinstance(design, ArrayDesign) and not isinstance(data, np.ndarray | list)
@@ -53,7 +55,15 @@ def _offset(state: State, given: Any) -> Any:
 
 
 def predictions(
-    state: State, source: Source, *, interval: str, level: float, scale: str, unseen: str, offset: Any
+    state: State,
+    source: Source,
+    *,
+    interval: str,
+    level: float,
+    scale: str,
+    unseen: str,
+    offset: Any,
+    also: Sequence[str] = (),
 ) -> Iterator[tuple[Table, pd.DataFrame]]:
     """Each table of the source, with its predictions."""
     estimator, interval = state.estimator, choice("interval", interval, ["mean", "outcome", "band"])
@@ -78,7 +88,9 @@ def predictions(
         state.summary("noise") if interval == "outcome" else None,
     )
     warned = False
-    for table in source.tables([*estimator.design.columns_read, *[request.offset] * isinstance(request.offset, str)]):
+    for table in source.tables(
+        [*estimator.design.columns_read, *also, *[request.offset] * isinstance(request.offset, str)]
+    ):
         with np.errstate(all="ignore"):
             bound = bind(estimator.design, MemorySource(table), request, learn=False, unseen=unseen)
             frame = predictor.frame(bound, band=interval == "band", seed=state.recipe.seed)

@@ -123,7 +123,9 @@ def arrow_options(layout: Layout, options: ReadOptions, decimal: str | None, **c
     broken = any("\n" in cell for row in layout.sample for cell in row)
     return {
         "read_options": pyarrow.csv.ReadOptions(skip_rows=layout.skip, column_names=places, encoding=encoding),
-        "parse_options": pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=layout.quote, newlines_in_values=broken),
+        "parse_options": pyarrow.csv.ParseOptions(
+            delimiter=layout.separator, quote_char=layout.quote, newlines_in_values=broken
+        ),
         "convert_options": pyarrow.csv.ConvertOptions(
             null_values=[*MISSING, *options.na], strings_can_be_null=True, decimal_point=decimal or ".", **converting
         ),

@@ -1,0 +1,3 @@
+from riskfit.cli import main
+
+main()

@@ -1,0 +1,99 @@
+"""From a command's options to data and keywords."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from riskfit.cli.options import Fitting, Reading
+from riskfit.errors import RiskfitError
+
+
+@contextmanager
+def opened(path: str, reading: Reading, fitting: Fitting | None = None) -> Iterator[Any]:
+    """The data as a source, with progress shown on a terminal while it is in use."""
+    from riskfit.data import sources
+    from riskfit.data.files.options import ReadOptions
+    from riskfit.losses import as_loss
+    from riskfit.losses.kinked import Kinked
+
+    options = {
+        name: value
+        for name, value in asdict(reading).items()
+        if value is not None and name not in ("stream", "scheduler")
+    }
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from riskfit.cli.bars import shown
+
+            stack.enter_context(shown())
+        if reading.scheduler is not None:
+            yield _on_cluster(path, reading.scheduler, stack)
+        elif reading.stream:
+            yield sources.stream(path, **options)
+        else:
+            whole = fitting is not None and (fitting.time is not None or isinstance(as_loss(fitting.loss), Kinked))
+            yield sources.open_source(path, ReadOptions(**options), whole=whole)
+
+
+def _on_cluster(path: str, address: str, stack: ExitStack) -> Any:
+    from riskfit.data import sources
+
+    try:
+        import dask.dataframe
+        from distributed import Client
+    except ImportError:
+        raise RiskfitError('--scheduler needs Dask. Install it with: pip install "riskfit[dask]"') from None
+    paths = [os.path.abspath(own) for own in sources.files_at(path)]
+    if not sources.is_parquet(paths):
+        raise RiskfitError("--scheduler needs Parquet files, at a path that the workers can see too.")
+    sources.stream(path)  # names a damaged or odd file before any worker meets it
+    try:
+        stack.enter_context(Client(address, timeout=10))
+    except (OSError, ValueError, TypeError) as error:
+        raise RiskfitError(f"Cannot reach the scheduler at {address}: {error}.") from None
+    return sources.open_source(dask.dataframe.read_parquet(paths))
+
+
+def keywords(fitting: Fitting, *, many_penalties: bool = False) -> dict[str, Any]:
+    penalties = fitting.penalty or [None]  # type: ignore[list-item]
+    if len(penalties) > 1 and not many_penalties:
+        raise RiskfitError("Give one --penalty. To choose among several, use riskfit select.")
+    return asdict(fitting) | {
+        "penalty": penalties if len(penalties) > 1 else penalties[0],
+        "cluster": fitting.cluster or None,
+    }
+
+
+def model(formula: str, starts: list[str] | None) -> Any:
+    """With starting values, the formula is a nonlinear one."""
+    from riskfit.expressions import parse
+    from riskfit.expressions.settings import constant
+    from riskfit.strategies.nonlinear import nonlinear
+
+    if not starts:
+        return formula
+    pairs = [assignment(one, "--start", "k=0.1") for start in starts for one in start.split(",")]
+    return nonlinear(formula, **{name: constant(parse(value)) for name, value in pairs})
+
+
+def assignment(text: str, option: str, example: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name.strip() or not value.strip():
+        raise RiskfitError(f"{option} takes a name and a value, as in {option} {example}, not {text!r}.")
+    return name.strip(), value.strip()
+
+
+def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
+    """Before any work: each output can be written, and none is an input or another output."""
+    from riskfit.data.files.writing import check_writable
+
+    taken = {os.path.realpath(os.path.expanduser(path)) for path in inputs}
+    for path in filter(None, outputs):
+        if (target := str(check_writable(path))) in taken:
+            raise RiskfitError(f"{path} is already an input or an output of this command. Choose another name.")
+        taken.add(target)

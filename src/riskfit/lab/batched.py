@@ -1,0 +1,43 @@
+"""Least squares on many small samples at once. A test holds it to `rf.fit`, sample by sample."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from riskfit.inference.estimates import Spread
+from riskfit.inference.rowwise import MANY_ROWS
+from riskfit.linalg import Array
+
+
+def least_squares(X: Array, y: Array) -> tuple[Array, Array, dict[str, Array]]:
+    """For samples × rows × columns: which samples are regular, their coefficients, and their risk estimates."""
+    _, n, p = X.shape
+    basis, triangle = np.linalg.qr(X)
+    pivots, leverage = np.abs(np.einsum("sii->si", triangle)), np.vecdot(basis, basis)
+    regular = (pivots.min(axis=1) > 1e-7 * pivots.max(axis=1)) & (leverage.max(axis=1) < 1 - 1e-7)
+    triangle[~regular] = np.eye(p)
+    projections = basis.mT @ y[:, :, None]
+    residual = y - (basis @ projections)[:, :, 0]
+    squares = np.square(residual)
+    losses = squares / np.square(1 - leverage)
+    influence = 2 * losses / (1 - leverage if n <= MANY_ROWS * p else 1)
+    products = basis.mT @ (basis * influence[:, :, None])
+    pairs = np.maximum(np.square(products).sum(axis=(1, 2)) - np.square(influence * leverage).sum(axis=1), 0) / n**2
+    loo = losses.mean(axis=1)
+    centred = losses - loo[:, None]
+    second, third, fourth = (
+        np.vecdot(left, right) / n for left, right in ((centred, centred), (centred**2, centred), (centred**2,) * 2)
+    )
+    low, high = Spread(loo, np.sqrt(second / (n - 1) + pairs), third / second**1.5, fourth / second**2, n, 0.0).ends(
+        0.95
+    )
+    train = squares.mean(axis=1)
+    risks = {
+        "train": train,
+        "trace": train + 2 * np.vecdot(squares, leverage) / n,
+        "loo": loo,
+        "loo_low": low,
+        "loo_high": high,
+    }
+    risks["estimated_estimation"] = np.vecdot(losses, leverage) / n
+    return regular, np.linalg.solve(triangle, projections)[:, :, 0], risks

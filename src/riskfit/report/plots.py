@@ -1,0 +1,233 @@
+"""A fit's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from riskfit.errors import RiskfitError, choice
+from riskfit.inference.effects import effect_grids
+from riskfit.report import text
+from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, intervals, label, literal, panels
+from riskfit.state import State
+
+MOST_COEFFICIENTS = 40
+MOST_EFFECTS = 9
+MOST_POINTS = 3000
+
+
+def _risk_name(state: State) -> str:
+    return f"mean {state.estimator.model.loss.title}"
+
+
+def coefficients(fit: Any, state: State) -> Figure:
+    table = fit.table().dropna(subset="estimate")
+    slopes = table[(table.index.get_level_values(-1) != "Intercept") & (table["estimate"] != 0)]
+    table = slopes if len(slopes) else table
+    shown = table.head(MOST_COEFFICIENTS)
+    figure, (axes,) = panels(height=1.4 + 0.28 * len(shown))
+    intervals(axes, [*map(text.name_of, shown.index)], shown["estimate"], shown["low"], shown["high"])
+    axes.axvline(0, color=GREY, linewidth=1)
+    figure.suptitle(
+        "Coefficients, with 95% intervals" + f" (the first {len(shown)} of {len(table):,})" * (len(shown) < len(table)),
+        fontsize=11,
+    )
+    axes.set_xlabel("estimate, in each column's own units")
+    return figure
+
+
+def effects(fit: Any, state: State) -> Figure:
+    design = state.estimator.design
+    grids = list(islice(effect_grids(design), MOST_EFFECTS))
+    if not grids:
+        raise RiskfitError("The model has no input whose effect could be drawn.")
+    figure, panel = panels(len(grids), across=2 if len(grids) in (2, 4) else 3, height=3.3)
+    for axes, (name, grid) in zip(panel, grids, strict=True):
+        predicted = fit.predict(grid, "band", unseen="average", offset=0.0 if "offset" in state.facts.roles else None)
+        classes = state.estimator.classes[: len(COLOURS)]
+        x = pd.to_datetime(grid[name], unit="D") if name in design.dates and name in design.numeric else grid[name]
+        for at, (own, colour) in enumerate(zip(classes or [None], cycle(COLOURS))):
+            curve = predicted if own is None else predicted.xs(own, axis="columns", level="class")
+            legend = f" {literal(own)}" if own is not None and axes is panel[0] else None
+            if name in design.numeric:
+                axes.plot(x, curve["estimate"], color=colour, label=legend)
+                axes.fill_between(x, curve["low"], curve["high"], color=colour, alpha=0.18, linewidth=0)
+            else:
+                places = np.arange(len(x)) + 0.1 * at
+                axes.vlines(places, curve["low"], curve["high"], color=colour, linewidth=2)
+                axes.plot(places, curve["estimate"], "o", color=colour, label=legend)
+                slanted = {"rotation": 40, "ha": "right"} if sum(map(len, x)) > 28 else {}
+                axes.set_xticks(range(len(x)), [literal(level, 16) for level in x], **slanted)
+                axes.margins(x=0.2)
+        axes.tick_params(axis="x", **({"rotation": 30} if name in design.dates else {}))
+        label(axes, "", literal(name))
+    outcome = literal(design.outcome_name, 30)
+    figure.supylabel(
+        outcome
+        if design.classes is None
+        else "probability"
+        if state.estimator.classes
+        else f"{outcome} = {literal(design.classes[-1], 20)}",
+        fontsize=10,
+    )
+    figure.suptitle("Each input's effect, others held typical (95% simultaneous bands)", fontsize=11)
+    return figure
+
+
+def risk(fit: Any, state: State) -> Figure:
+    new, constant = fit.risk(), state.optional("constant")
+    rows = [
+        ("training rows", state.summary("train"), np.nan, np.nan, GREY),
+        ("new data", new.value, new.low, new.high, BLUE),
+    ]
+    rows += [] if constant is None else [("constant prediction", constant, np.nan, np.nan, ORANGE)]
+    figure, (axes,) = panels(height=2.3)
+    intervals(axes, *map(list, zip(*rows, strict=True)))
+    for at, row in enumerate(rows):
+        axes.annotate(text.figure(row[1]), (row[1], at), (0, 7), textcoords="offset points", ha="center", fontsize=9)
+    axes.margins(x=0.1)
+    axes.set_ylim(len(rows) - 0.5, -0.7)
+    label(axes, "Risk, with a 95% interval for new data", f"{_risk_name(state)} (lower is better)")
+    return figure
+
+
+def path(fit: Any, state: State) -> Figure:
+    if state.path is None:
+        raise RiskfitError("Only a tuned fit has a path. Leave the penalty's strength out, or use rf.select.")
+    points, searched = state.path.dropna(subset="loo"), state.facts.choice is not None
+    figure, (axes,) = panels()
+    names = list(state.facts.choice or ())
+    key = "strength" if not searched else names[0] if len(names) == 1 and points[names[0]].dtype.kind in "if" else "df"
+    points, style = points.sort_values(key), "o" if key == "df" else "o-" if searched else "-"
+    axes.plot(points[key], points["train"], style, color=GREY, markersize=4, label="training")
+    axes.plot(
+        points[key], points["loo"], style, color=BLUE, markersize=4, label="leave-out score (flatters the winner)"
+    )
+    if key != "df":
+        axes.fill_between(
+            points[key], points["loo"] - points["se"], points["loo"] + points["se"], color=BLUE, alpha=0.15, linewidth=0
+        )
+    chosen = points[key][points["chosen"]].iloc[0] if searched else fit.strength or [*fit.smoothing.values()][-1]
+    axes.axvline(chosen, color=ORANGE, linestyle="--", label="chosen")
+    low, ceiling = (
+        points["train"].min(),
+        max(
+            points["loo"].iloc[0 if searched else -1],
+            points["loo"].median(),
+            points["loo"].min() + 2 * points["se"].min(),
+        ),
+    )
+    if points["loo"].max() > ceiling + (ceiling - low):
+        axes.set_ylim(low - 0.05 * (ceiling - low), ceiling + 0.5 * (ceiling - low))
+    axes.set_xscale("linear" if searched else "log")
+    label(
+        axes,
+        "The candidates' scores",
+        {"df": "effective degrees of freedom", "strength": "penalty strength"}.get(key, literal(key)),
+        _risk_name(state),
+    )
+    return figure
+
+
+def regret(fit: Any, state: State, parts: Any = None) -> Figure:
+    parts = parts or fit.regret()
+    own, found = parts.estimation, parts.approximation
+    rows = [
+        ("more data\n(estimation error)", own.value, own.low, own.high, BLUE),
+        ("a richer model\n(approximation error)", found.value, found.low, found.value, ORANGE),
+    ]
+    rows += [("a lighter penalty\n(shrinkage)", parts.shrinkage, np.nan, np.nan, GREEN)] if parts.shrinkage > 0 else []
+    figure, (axes,) = panels(height=1.3 + 0.6 * len(rows))
+    intervals(axes, *map(list, zip(*rows, strict=True)))
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    words = (
+        f"at least {text.figure(found.low, 2)}; there may be more"
+        if found.low > 0
+        else "none detected; there may be some"
+    )
+    axes.annotate(words, (0.02, 1), (0, 8), axes.get_yaxis_transform(), "offset points", fontsize=9)
+    axes.axvline(0, color=GREY, linewidth=1)
+    label(
+        axes,
+        f"What could be gained, from a risk of {text.figure(parts.risk.value)}",
+        f"reduction in {_risk_name(state)}",
+    )
+    return figure
+
+
+def learning_curve(fit: Any, state: State) -> Figure:
+    curve = fit.learning_curve()
+    curve = curve[np.isfinite(curve["high"])]
+    figure, (axes,) = panels()
+    axes.fill_between(
+        curve["n"], curve["low"], curve["high"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval"
+    )
+    axes.plot(curve["n"], curve["risk"], "o-", color=BLUE, markersize=4, label="expected risk")
+    axes.axhline(fit.regret().best_in_class.value, color=GREY, linestyle="--", label="best this model can reach")
+    axes.plot(fit.n, fit.risk().value, "o", color=ORANGE, label="today")
+    axes.set_xscale("log")
+    axes.set_xticks(curve["n"], [f"{n:,}" for n in curve["n"]])
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    label(axes, "Risk on new data, by the size of the training set", "rows", _risk_name(state))
+    return figure
+
+
+def calibration(fit: Any, state: State) -> Figure:
+    curve = fit.calibration(int(np.clip(fit.n // 20, 3, 10)))
+    figure, (axes,) = panels(height=4.2)
+    ends = [curve["predicted"].min(), curve["predicted"].max()]
+    axes.plot(ends, ends, "--", color=GREY, label="perfect")
+    axes.vlines(curve["predicted"], curve["low"], curve["high"], color=BLUE)
+    axes.plot(curve["predicted"], curve["observed"], "o", color=BLUE, label="groups of rows, with 95% intervals")
+    label(axes, "Calibration of held-out predictions", "mean prediction", "mean outcome")
+    return figure
+
+
+def influence(fit: Any, state: State) -> Figure:
+    rows = fit.rows()
+    rise = (rows["loo_loss"] - rows["loss"]).to_numpy()
+    order = np.argsort(-rise)
+    shown = np.union1d(order[:200], np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int))
+    figure, (axes,) = panels()
+    axes.scatter(rows["leverage"].iloc[shown], rise[shown], s=14, color=BLUE, alpha=0.5, linewidths=0)
+    for at in order[:4]:
+        axes.annotate(
+            literal(rows.index[at], 16),
+            (rows["leverage"].iloc[at], rise[at]),
+            (4, 2),
+            textcoords="offset points",
+            fontsize=9,
+        )
+    axes.margins(0.08)
+    label(
+        axes,
+        "Rows that the fit leans on, the top four named",
+        "leverage",
+        f"rise in loss when the {state.facts.new} is left out",
+    )
+    return figure
+
+
+def comparison(table: pd.DataFrame, level: float) -> Figure:
+    figure, (axes,) = panels(height=1.6 + 0.4 * len(table))
+    colours = table["verdict"].map({"best": GREEN, "worse": ORANGE, "cannot tell": GREY}).tolist()
+    intervals(axes, list(table.index), table["difference"], table["low"], table["high"], colours)
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.secondary_yaxis("right").set_yticks(range(len(table)), list(table["verdict"]))
+    figure.suptitle(f"Extra risk over the best model, with {level:.0%} intervals", fontsize=11)
+    return figure
+
+
+PLOTS: dict[str, Callable[[Any, State], Figure]] = {
+    draw.__name__: draw for draw in (coefficients, effects, risk, path, regret, learning_curve, calibration, influence)
+}
+
+
+def plot(fit: Any, state: State, kind: str) -> Figure:
+    return PLOTS[choice("kind of plot", kind, PLOTS)](fit, state)
