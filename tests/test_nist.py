@@ -20,7 +20,7 @@ def digits(found, expected):
 
 def test_linear_sets():
     for name, case in json.loads((NIST / "linear" / "exact.json").read_text()).items():
-        fit = rf.fit(case["formula"], pd.read_csv(NIST / "linear" / f"{name}.csv", float_precision="round_trip"))
+        fit = rf.fit(case["formula"], rf.read(NIST / "linear" / f"{name}.csv"))
         expected = np.array(list(case["coef"].values()) if isinstance(case["coef"], dict) else case["coef"], float)
         assert digits(fit.coef, expected) >= {"filip": 6, "wampler5": 5}.get(name.lower(), 7), name
 

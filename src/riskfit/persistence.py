@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,6 @@ _SUMMARY_TYPES: dict[str, Any] = {
 
 
 def save(state: State, path: str | os.PathLike[str]) -> None:
-    if state.transform is not None:
-        raise RiskfitError(
-            "A pipeline's earlier steps are code, which a saved model cannot hold. Assess its last step alone."
-        )
     text = to_text(state)
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
@@ -62,6 +59,10 @@ def load(path: str | os.PathLike[str]) -> State:
 
 
 def to_text(state: State) -> str:
+    if state.is_pipeline:
+        raise RiskfitError(
+            "A pipeline's earlier steps are code, which a saved model cannot hold. Assess its last step alone."
+        )
     for name in SUMMARIES:
         state.optional(name)
     estimator = state.estimator
@@ -82,7 +83,8 @@ def to_text(state: State) -> str:
         },
         "recipe": _recipe_json(state.recipe),
     }
-    return json.dumps(_plain(saved), allow_nan=False) + "\n"
+    text = json.dumps(_plain(saved), allow_nan=False)
+    return f'{text[:-1]}, "sha256": "{_digest(text)}"}}\n'
 
 
 def from_text(text: str | bytes, name: str) -> State:
@@ -94,8 +96,9 @@ def from_text(text: str | bytes, name: str) -> State:
             raise RiskfitError(
                 f"it has format version {saved['version']!r}, and this release reads version {VERSION}. Upgrade riskfit"
             )
-        with np.errstate(all="ignore"):
-            return _checked(_state(saved))
+        if saved["sha256"] != _digest(text):
+            raise RiskfitError("it has been changed since it was saved")
+        return _state(saved)
     except (
         ValueError,
         TypeError,
@@ -224,21 +227,7 @@ def _state(saved: dict[str, Any]) -> State:
     return State(_recipe(saved["recipe"]), estimator, facts, path, summaries)
 
 
-def _checked(state: State) -> State:
-    """Use each part once, so that a damaged file fails here and not later."""
-    estimator, facts, covariance = state.estimator, state.facts, state.summary("covariance")
-    size = len(estimator.theta)
-    if (
-        covariance.matrix.shape != (size, size)
-        or covariance.blind.shape[0] != size
-        or not np.isfinite(estimator.theta).all()
-    ):
-        raise ValueError("the coefficients and their covariance do not match")
-    estimator.table(covariance, 0.95)
-    estimator.model.loss.describe()
-    for name in ("risk", "estimation"):
-        [float(value) for value in state.optional(name) or ()]
-    [float(value) for value in (facts.n, facts.n_rows, facts.n_given, facts.df, facts.clusters, facts.strength or 0)]
-    [str.__str__(text) for text in (*facts.roles.values(), facts.new, facts.penalty or "", covariance.kind)]
-    [*facts.smoothing.items(), *(facts.choice or {}).items(), asdict(state.recipe.request)]
-    return state
+def _digest(text: str | bytes) -> str:
+    """Of the content, however the file has since been laid out."""
+    content = {key: own for key, own in json.loads(text, parse_int=float).items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

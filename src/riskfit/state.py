@@ -61,9 +61,8 @@ class State:
     path: pd.DataFrame | None
     summaries: dict[str, Any] = field(default_factory=dict)  # a RiskfitError stands for one that does not exist
     analysis: Analysis | None = None
-    transform: Callable[[Any], Any] | None = (
-        None  # an assessed pipeline's earlier steps, which are code and so not saved
-    )
+    transform: Callable[[Any], Any] | None = None  # another library's way from new rows to the design. It is not saved
+    is_pipeline: bool = False
 
     @staticmethod
     def of(recipe: Recipe, result: Result) -> State:

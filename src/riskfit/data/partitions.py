@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -22,37 +22,32 @@ class DaskSource:
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame
+        self._splits: dict[tuple[Any, ...], list[tuple[Any, int]]] = {}
         self.head = _table(frame._meta, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Functions that are sent to workers refer to their source, which must stay behind."""
         return object, ()
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        lengths = self._frame[list(self._frame.columns[:1])].map_partitions(len).compute()
-        return list(accumulate(map(int, lengths), initial=0))
-
-    def _partitions(self, columns: Sequence[str]) -> list[Any]:
-        wanted = [name for name in self._frame.columns if str(name) in columns] or list(self._frame.columns[:1])
-        found = self._frame[wanted].to_delayed()
-        if len(found) != len(self._starts) - 1:  # reading fewer columns lets Dask merge partitions
-            found = [part[wanted] for part in self._frame.to_delayed(optimize_graph=False)]
-        return found
+    def _partitions(self, columns: Sequence[str]) -> list[tuple[Any, int]]:
+        """Each with its first row's position. Dask splits the rows anew for each choice of columns."""
+        wanted = tuple(name for name in self._frame.columns if str(name) in columns) or tuple(self._frame.columns[:1])
+        if wanted not in self._splits:
+            parts = self._frame[list(wanted)].to_delayed()
+            starts = accumulate(dask.compute(*map(dask.delayed(len), parts)), initial=0)
+            self._splits[wanted] = list(zip(parts, starts, strict=False))
+        return self._splits[wanted]
 
     def sum(self, function: Callable[[Table], Any], columns: Sequence[str]) -> Any:
         work = dask.delayed(_Work(function), pure=False, traverse=False)
-        sums = [
-            dask.delayed(_on_partition)(work, *pair)
-            for pair in zip(self._partitions(columns), self._starts, strict=False)
-        ]
+        sums = [dask.delayed(_on_partition)(work, *pair) for pair in self._partitions(columns)]
         while len(sums) > 1:
             sums = [dask.delayed(_merge)(*sums[at : at + FAN_IN]) for at in range(0, len(sums), FAN_IN)]
         with task("Summing on the workers"):
             return sums[0].compute()
 
     def tables(self, columns: Sequence[str]) -> Iterator[Table]:
-        for partition, start in zip(self._partitions(columns), self._starts, strict=False):
+        for partition, start in self._partitions(columns):
             yield _table(partition.compute(), start)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -44,8 +43,11 @@ class Table:
         for place, name in enumerate(names):
             places.setdefault(name, []).append(place)
 
-        @cache
+        fetched: dict[str, Column] = {}
+
         def fetch(name: str) -> Column:
+            if name in fetched:
+                return fetched[name]
             if name not in places:
                 alike = [other for other in names if folded(other) == folded(name)] if any_case else []
                 if len(alike) != 1:
@@ -56,7 +58,7 @@ class Table:
             column = read(name, places[name][0])
             if doubts and name in doubts and column.kind == "text":
                 raise RiskfitError(doubts[name])
-            return column
+            return fetched.setdefault(name, column)
 
         return Table(names, n_rows, fetch, start, frame.index if isinstance(frame, pd.DataFrame) else None)
 

@@ -46,7 +46,11 @@ def ridge_reference(problem: Problem, shape: Array) -> float:
     moments, slope, bend, total = problem.base.data.sum(sums)
     mean, square = np.tile(moments, outputs) / problem.n
     curvature = slope / total if total > 0 and not loss.predicts_mean else bend / problem.n / outputs
-    return float(curvature * np.median((square - mean**2)[shape > 0] / shape[shape > 0])) or 1.0
+    set_aside = (
+        (problem.coordinates.rotation is not None) * outputs * (problem.coordinates.width - problem.coordinates.size)
+    )
+    spread = ((square - mean**2)[shape > 0] / shape[shape > 0]).sum() / ((shape > 0).sum() + set_aside)
+    return float(curvature * spread) or 1.0
 
 
 def solve_in_ball(problem: Problem, radius: float, warm: Solution | None = None) -> Solution:

@@ -21,7 +21,7 @@ def minimise_kinked(objective: Objective, start: Array, known: Sums | None) -> M
     assert isinstance(loss, Kinked)
     if not (loss.kink(block.y).low * loss.kink(block.y).high).all():
         # Beyond the margin the loss is flat. A ridge too small to move a corner picks the nearest solution.
-        tiny = 1e-9 * block.X.squares(block.masses)
+        tiny = 1e-9 * np.abs(block.X.squares(block.masses) - np.square(block.X.tdot(block.masses)) / objective.n)
         objective = replace(
             objective, l2=tiny if objective.l2 is None else np.where(objective.l2 > 0, objective.l2, tiny)
         )

@@ -71,15 +71,22 @@ class Problem:
         )
 
     @property
-    def ridge_by_column(self) -> Array:
-        """The diagonal of the penalty's Hessian in β."""
-        coordinates, l2 = self.coordinates, self.objective.l2
-        diagonal = np.zeros((self.base.size // coordinates.size, coordinates.width))
-        if l2 is not None and coordinates.rotation is None:
-            diagonal[:, coordinates.kept] = l2.reshape(len(diagonal), -1)
-        elif l2 is not None:
-            diagonal[:, coordinates.kept] = l2.max() * self.column_sizes**2
-        return (diagonal * coordinates.scale**2).ravel()
+    def in_columns(self) -> Objective:
+        """The same objective as a function of β."""
+        coordinates, outputs = self.coordinates, max(self.model.outputs, 1)
+
+        def spread(weights: Array | None, power: int) -> Array | None:
+            if weights is None:
+                return None
+            full = np.zeros((outputs, coordinates.width))
+            rotated = coordinates.rotation is not None
+            full[:, coordinates.kept] = (
+                weights.max() * self.column_sizes**2 if rotated else weights.reshape(outputs, -1)
+            )
+            return (full * coordinates.scale**power).ravel()
+
+        l1, l2 = spread(self.objective.l1, 1), spread(self.objective.l2, 2)
+        return Objective(self.model, self.raw, self.n, outputs * coordinates.width, l1, l2)
 
     @cached_property
     def free(self) -> Array:

@@ -29,7 +29,7 @@ MOST_THETA = 1e7  # beyond this the negative binomial is the Poisson
 def for_outcomes(loss: Loss, bound: Bound) -> Loss:
     """What can be settled before any fit."""
     if isinstance(loss, Multinomial):
-        return Multinomial(len(bound.design.classes or ()))
+        return replace(loss, classes=len(bound.design.classes or ()))
     if type(loss) is Written:
         some = bound.rows.sum(lambda table: [bound.rows.outcome(table).numbers()[:64].copy()], bound.rows.others)
         distinct = np.unique(np.concatenate(some))

@@ -13,7 +13,7 @@ from riskfit.fitting.kinks import minimise_kinked, smoothed
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.separation import Separation, find_separation, place
 from riskfit.fitting.solution import Solution
-from riskfit.linalg import Array, independent_columns, null_vectors, smallest_pivot
+from riskfit.linalg import Array, independent_columns, invert, null_vectors, smallest_pivot
 from riskfit.losses.kinked import Kinked
 from riskfit.losses.regression import Squared
 from riskfit.objective.model import Model
@@ -98,12 +98,17 @@ def _minimise(
     except NoOptimumError as error:
         if model.loss.limits is not None and isinstance(error, Diverged):
             raise
-    # Far from its minimum a robust loss has no curvature to go by.
+    if model.outputs or model.loss.link.name != "identity":
+        return run_alone(objective, trust_region(objective, start))
+    return _from_least_squares(objective, start)
+
+
+def _from_least_squares(objective: Objective, start: Array) -> Minimum:
+    """Far from its minimum a robust loss has no curvature to go by, so squared loss gives the start and the scales."""
     squares = replace(objective, model=Model(Squared()))
-    robust = not model.outputs and model.loss.link.name == "identity"
-    return run_alone(
-        objective, trust_region(objective, run_alone(squares, newton(squares, start)).theta if robust else start)
-    )
+    theta = run_alone(squares, newton(squares, start)).theta
+    sizes = np.sqrt(objective.penalised(squares.sums(Ask(theta, hessian=True)).curvature).diagonal())
+    return run_alone(objective, trust_region(objective, theta, sizes=sizes))
 
 
 def _least_squares(objective: Objective, start: Array) -> Minimum:
@@ -167,13 +172,19 @@ def _open_directions(objective: Objective, free: Array, *, rotated: bool) -> Arr
 
 
 def _pins(objective: Objective, directions: Array, start: Array) -> Array:
-    """The directions, scaled so that their products are of the size of the Hessian that they are added to."""
+    """Added to the Hessian, these make every step and every covariance leave the separated rows where they are."""
     outputs = max(objective.model.outputs, 1)
 
-    def sizes(block: Block) -> tuple[Array, float]:
-        bend = objective.model.local(replace(block, limit=None), start).sizes()[1]
-        return np.tile(block.X.squares(block.masses), outputs), bend
+    def sums(block: Block) -> tuple[Array, float, Array | None]:
+        local, pulled = objective.model.local(replace(block, limit=None), start), None
+        if block.limit is not None:
+            moves = local.projected(directions) * block.masses[:, None, None]
+            pulled = np.concatenate([block.X.tdot(moves[:, output]) for output in range(outputs)])
+        return np.tile(block.X.squares(block.masses), outputs), local.sizes()[1], pulled
 
-    squares, bend = objective.data.sum(sizes)
-    scale = np.sqrt(np.where(squares > 1e-20, squares, 1.0) * (bend / objective.n or 1.0))[:, None]
-    return np.linalg.qr(directions * scale)[0] * scale
+    squares, bend, pulled = objective.data.sum(sums)
+    pins = np.where(squares > 1e-20, squares, 1.0)[:, None] * directions
+    pins = pins if pulled is None else pulled + 1e-9 * pins
+    inverse = invert(directions.T @ pins)
+    assert inverse is not None
+    return pins @ inverse.root * np.sqrt(bend / objective.n or 1.0)

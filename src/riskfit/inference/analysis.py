@@ -107,7 +107,9 @@ class Analysis:
                 self.solution, self.rows, default_lag(len(self.bound.units["time"])) if lag is None else lag
             )
         if needed:
-            also = None if "units_out" in self.__dict__ else leaving_job(self.solution)
+            also = (
+                None if "units_out" in self.__dict__ or self.units is None else leaving_job(self.solution, self.units)
+            )
             found, self._known["leaving"] = clusters.cluster_covariance(self.solution, kind, also)
             return found
         if kind == "model":

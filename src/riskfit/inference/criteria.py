@@ -59,4 +59,4 @@ def hessian_and_scores(solution: Solution) -> tuple[Array, Array]:
         return local.curvature() + (0 if bending is None else bending), local.outer(times(block.weight, local.slope))
 
     hessian, scores = problem.raw.sum(sums)
-    return (hessian + np.diag(problem.ridge_by_column)) / solution.n, scores / solution.n
+    return problem.in_columns.penalised(hessian) / solution.n, scores / solution.n

@@ -11,6 +11,7 @@ from riskfit.fitting.solution import Solution
 from riskfit.inference.estimator import Estimator
 from riskfit.inference.rowwise import Rowwise
 from riskfit.inference.units import Units, UnitsOut
+from riskfit.losses.kinked import Kinked
 
 
 def diagnose(
@@ -39,9 +40,10 @@ def diagnose(
         yield Diagnostic(
             "leverage", f"Leverage is above 0.5 in {bound.list_rows(high)}. Check those values, or use a simpler model."
         )
-    if rows.train < 1e-24 * solution.sums.squared_eta / solution.n and solution.model.loss.floor == 0:
+    if _is_exact(solution, rows):
         yield Diagnostic(
-            "exact_fit", "The model reproduces every outcome. Check that no predictor is made from the outcome."
+            "exact_fit",
+            "The model reproduces every outcome. Check that no predictor is made from it; if none is, add a penalty.",
         )
     failed = [bound.list_rows(rows.failed)] if len(rows.failed) else []
     if units is not None and out is not None and len(out.failed):
@@ -75,3 +77,10 @@ def diagnose(
             "few_clusters",
             f"There are only {len(bound.units['cluster'])} clusters, so the interval for the risk on a new one is rough.",
         )
+
+
+def _is_exact(solution: Solution, rows: Rowwise) -> bool:
+    loss, sums = solution.model.loss, solution.sums
+    if isinstance(loss, Kinked):
+        return bool(rows.train <= 1e-8 * np.sqrt(sums.squared_eta / sums.total_bend))
+    return bool(loss.floor == 0 and rows.train <= 1e-24 * sums.squared_eta / solution.n)

@@ -96,21 +96,29 @@ class UnitsOut:
     beyond_cap: int
 
 
-def leaving_job(solution: Solution) -> Callable[[Batch], Any]:
-    """For each unit: its key, its step, θ without it, and its Newton decrement."""
-    root, separation, averager = solution.leverage_inverse.root, solution.separation, solution.averager
-    # A separated level may lie wholly in the unit that leaves, so its effect is not to be trusted.
-    plain = separation is None or separation.average is None or len(separation.average) != len(solution.theta)
-    start = solution.theta if plain else separation.average  # type: ignore[union-attr]
+def _separated_units(solution: Solution, units: Units) -> Array:
+    def count(block: Block) -> Array:
+        assert block.limit is not None
+        return np.bincount(units.of(block), (block.limit != 0).reshape(len(block), -1).any(axis=1), units.count)
+
+    return np.zeros(units.count, bool) if solution.separation is None else solution.data.sum(count) > 0
+
+
+def leaving_job(solution: Solution, units: Units) -> Callable[[Batch], Any]:
+    """For each unit: its key, its step, θ without it, and its Newton decrement (infinite if it has separated rows)."""
+    root, averager, separated = solution.leverage_inverse.root, solution.averager, _separated_units(solution, units)
+    # A separated level may lie wholly in the unit that leaves, so there its effect is not to be trusted.
+    average = getattr(solution.separation, "average", solution.theta)
+    starts = np.array([solution.theta, average if len(average) == len(solution.theta) else solution.theta])
 
     def job(batch: Batch) -> list[tuple[Array, ...]]:
         factor, score = batch.factor, batch.score[:, :, None]
         steps = (score + factor.mT @ (power_excess(batch.leverages, -1) @ (factor @ score)))[:, :, 0]
-        thetas = start + steps @ root.T
+        thetas = starts[separated[batch.keys] * 1] + steps @ root.T
         units, directions = batch.alone
         if averager is not None:
             thetas[units] = averager.settle(thetas[units], root @ directions)
-        return [(batch.keys, steps, thetas, np.vecdot(steps, batch.score))]
+        return [(batch.keys, steps, thetas, np.where(separated[batch.keys], np.inf, np.vecdot(steps, batch.score)))]
 
     return job
 
@@ -122,13 +130,13 @@ def leave_units_out(
     model, coordinates = solution.model, solution.coordinates
     if found is None:
         overlap = isinstance(units, TimeBlocks)
-        found = sum_over_units(solution, units.members, units.count, leaving_job(solution), wide=False, overlap=overlap)
+        found = sum_over_units(
+            solution, units.members, units.count, leaving_job(solution, units), wide=False, overlap=overlap
+        )
     keys, *parts = map(np.concatenate, zip(*found, strict=True))
     influence, thetas, doubt = (np.zeros((units.count, *part.shape[1:])) for part in parts)
     influence[keys], thetas[keys], doubt[keys] = parts
     doubt /= solution.sums.dispersion or np.inf
-    if solution.separation is not None:
-        doubt += solution.data.sum(lambda block: np.bincount(units.of(block), _separated(block), units.count))
     exact = model.quadratic and solution.objective.l1 is None
     doubted = (
         np.flatnonzero(doubt > max(0.5 if model.convex else 0.05, 2e-4 * solution.n)) if refits and not exact else []
@@ -153,11 +161,6 @@ def leave_units_out(
     held_out = HeldOut([Piece(solution.problem.raw, eta, pairs)], units.of, variance)
     failed = np.array([unit for unit in worst if unit not in solved], int)
     return UnitsOut(held_out, influence, np.array(list(solved), int), failed, len(doubted) - len(worst))
-
-
-def _separated(block: Block) -> Array:
-    assert block.limit is not None
-    return (block.limit != 0).reshape(len(block), -1).any(axis=1)
 
 
 def _refit(solution: Solution, units: Units, unit: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from riskfit import api
 from riskfit.errors import Diagnostic, RiskfitError, listing, quiet
 from riskfit.interop.readers import Foreign, from_glum, from_sklearn, from_statsmodels
+from riskfit.objective.sums import Ask
 from riskfit.result.fit import Fit
 
 # How far above its minimum, in units of the log-likelihood per row, a solver's tolerance may leave the objective.
@@ -50,11 +52,18 @@ def assess(estimator: Any, X: Any = None, y: Any = None, **options: Any) -> Fit:
     fit = api.fit(X, y, loss=foreign.loss, penalty=foreign.penalty, intercept=foreign.intercept, **options)
     state = fit._state
     state = replace(state, facts=replace(state.facts, diagnostics=(*notes, *state.facts.diagnostics)))
-    return Fit(
-        replace(
-            state, estimator=_adopted(fit, foreign), transform=(lambda new: _transformed(steps, new)) if steps else None
-        )
-    )
+    state = replace(state, estimator=_adopted(fit, foreign))
+    if steps:
+        return Fit(replace(state, transform=partial(_transformed, steps), is_pipeline=True))
+    by_formula = library == "statsmodels" and hasattr(estimator.model, "formula")
+    return Fit(replace(state, transform=partial(_by_its_formula, estimator, list(X))) if by_formula else state)
+
+
+def _by_its_formula(result: Any, names: list[str], new: Any) -> Any:
+    if not isinstance(new, pd.DataFrame) or set(names) <= set(new):
+        return new
+    design, index = result._transform_predict_exog(new)
+    return pd.DataFrame(design, index, result.model.exog_names[: design.shape[1]])
 
 
 _TUNED = Diagnostic(
@@ -84,13 +93,9 @@ def _saw_outcome(step: Any) -> bool:
     """Steps from outside scikit-learn are not trusted to say."""
     from sklearn.utils import get_tags
 
-    foreign = not type(step).__module__.startswith("sklearn.")
-    return (
-        foreign
-        or hasattr(step, "estimator_")
-        and not hasattr(step, "imputation_sequence_")
-        or get_tags(step).target_tags.required
-    )
+    home = type(step).__module__
+    selects = home.startswith("sklearn.feature_selection") and type(step).__name__ != "VarianceThreshold"
+    return not home.startswith("sklearn.") or selects or get_tags(step).target_tags.required
 
 
 def _transformed(steps: list[Any], X: Any) -> Any:
@@ -133,11 +138,12 @@ def _adopted(fit: Fit, foreign: Foreign) -> Any:
             f"The model has {len(foreign.coefficients):,} coefficients, but X gives {len(estimator.coefficients):,}. "
             "Pass the numeric columns that it was fitted on."
         )
-    model, problem = solution.model, solution.problem
-    gap = problem.raw.sum(
-        lambda raw: raw.total(model.loss.value(raw.y, model.eta(raw, foreign.coefficients)))
-    ) / solution.n - state.summary("train")
-    gap += problem.penalty_value(foreign.coefficients) - problem.penalty_value(np.nan_to_num(estimator.coefficients))
+    objective = solution.problem.in_columns
+    theirs, ours = (
+        objective.value(objective.sums(Ask(beta)), beta)
+        for beta in (foreign.coefficients, np.nan_to_num(estimator.coefficients))
+    )
+    gap = (theirs - ours) / solution.n
     scale = max(solution.sums.dispersion, 1e-12 * solution.sums.squared_eta / solution.n)
     if not gap <= scale * max(TOLERANCE, 0.05 / solution.n):
         raise RiskfitError(

@@ -90,6 +90,7 @@ class Multinomial(LikelihoodLoss):
     """η has a column for each class but the first. The outcome is a class's code, or a row of probabilities."""
 
     classes: int = 0
+    symmetric: bool = False  # a ridge penalty is on every class's gap from their mean, as in scikit-learn
 
     name = "multinomial"
     title = "log loss"

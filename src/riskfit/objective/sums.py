@@ -75,17 +75,38 @@ class Objective:
     def expanded(self, theta: Array) -> Objective:
         return self if self.expansion else replace(self, expansion=(theta, self.sums(Ask(theta, hessian=True))))
 
+    @property
+    def coupling(self) -> Array | None:
+        """How the ridge penalty joins the outputs, if it does."""
+        outputs = self.model.outputs
+        return np.eye(outputs) - 1 / (outputs + 1) if getattr(self.model.loss, "symmetric", False) else None
+
+    def _ridge(self, theta: Array) -> Any:
+        """The gradient of the quadratic penalty."""
+        if self.l2 is None:
+            return np.zeros(len(theta))
+        return self.l2 * (
+            theta if self.coupling is None else (self.coupling @ theta.reshape(len(self.coupling), -1)).ravel()
+        )
+
+    def penalty(self, theta: Array) -> float:
+        return (0.0 if self.l1 is None else self.l1 @ np.abs(theta)) + (
+            0.0 if self.l2 is None else theta @ self._ridge(theta) / 2
+        )
+
     def value(self, sums: Sums, theta: Array) -> float:
-        l1 = 0.0 if self.l1 is None else self.l1 @ np.abs(theta)
-        return sums.loss + l1 + (0.0 if self.l2 is None else self.l2 @ np.square(theta) / 2)
+        return sums.loss + self.penalty(theta)
 
     def gradient(self, sums: Sums, theta: Array) -> Array:
         """Of the smooth part."""
-        return sums.gradient if self.l2 is None else sums.gradient + self.l2 * theta
+        return sums.gradient if self.l2 is None else sums.gradient + self._ridge(theta)
 
     def penalised(self, hessian: Array) -> Array:
-        if self.l2 is not None:
-            hessian = hessian + np.diag(self.l2)
+        if self.l2 is not None and self.coupling is not None:
+            hessian = hessian + np.kron(self.coupling, np.diag(self.l2[: len(self.l2) // len(self.coupling)]))
+        elif self.l2 is not None:
+            hessian = hessian.copy()
+            np.einsum("ii->i", hessian)[:] += self.l2
         return hessian if self.pins is None else hessian + self.pins @ self.pins.T
 
     def invert(self, hessian: Array) -> Inverse | None:

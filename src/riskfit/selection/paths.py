@@ -135,7 +135,9 @@ def ridge_path(
             warm = points[min(points, key=lambda known: abs(known - place))].solution if points else None
             try:
                 points[place] = score(
-                    solve(at(reference * 10**place), warm, tolerance=TOLERANCE), units, reference * 10**place
+                    solve(at(reference * 10**place), warm, tolerance=1e-17 if cheap else TOLERANCE),
+                    units,
+                    reference * 10**place,
                 )
             except NoOptimumError:
                 if not points:

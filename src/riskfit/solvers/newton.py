@@ -48,10 +48,7 @@ def newton(
         rate, enough = decrement / previous, goal(objective, here, tolerance)
         slow = fresh and rate > 0.1 and not constant
         if slow and decrement <= max(enough, 1e-10 * first.dispersion):
-            # A tiny gain from a step that still moves η is the mark of a minimum at infinity.
-            reach = (yield Ask(theta, probe=step)).reach
-            if reach is not None and reach.high > 1e-3 * np.sqrt(first.dispersion * objective.n / first.total_bend):
-                raise Diverged(step)
+            yield from _check_bounded(objective, theta, here, step, first)
         rounding = fresh and rate > 0.6 and decrement < 1e6 * enough + 1e-20 * here.squared_eta
         done = decrement <= enough or rounding
         if done and (fresh or not exact):
@@ -66,6 +63,18 @@ def newton(
     raise Diverged(step)
 
 
+def _check_bounded(
+    objective: Objective, theta: Array, here: Sums, step: Array, first: Sums
+) -> Generator[Ask, Sums, None]:
+    """A minimum is at infinity if a step that gains almost nothing still moves η, and going on never costs anything."""
+    far = theta + 1e4 * step
+    there = yield Ask(far, probe=step)
+    assert there.reach is not None
+    moves = there.reach.high**2 * first.total_bend > 1e-6 * first.dispersion * objective.n + 1e-16 * here.squared_eta
+    if moves and not objective.value(there, far) > objective.value(here, theta) + 0.1 * first.dispersion:
+        raise Diverged(step)
+
+
 def line_search(
     objective: Objective, theta: Array, here: Sums, step: Array, decrement: float, hessian: bool
 ) -> Generator[Ask, Sums, tuple[Array, Sums]]:
@@ -75,6 +84,8 @@ def line_search(
         + 1e-13 * np.sqrt(here.squared_eta * here.dispersion * objective.n)
         + 1e-28 * here.squared_eta
     )
+    if objective.model.loss.link.name != "identity":  # a deviance is a difference of larger terms
+        slack += 1e-15 * (here.total_bend + here.squared_eta)
     for _ in range(40):
         moved = theta + length * step
         there = yield Ask(moved, hessian)

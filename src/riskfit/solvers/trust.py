@@ -13,8 +13,8 @@ from riskfit.solvers.runs import Run
 MOST_STEPS = 3000
 
 
-def trust_region(objective: Objective, theta: Array, *, relative: bool = False) -> Run:
-    """Steps are measured by the curvature, or, if `relative`, as shares of each parameter's size."""
+def trust_region(objective: Objective, theta: Array, *, relative: bool = False, sizes: Array | None = None) -> Run:
+    """Steps are measured by the columns' `sizes`; if `relative`, as shares of each parameter; or else by the curvature."""
     here = yield Ask(theta, hessian=True)
     if not np.isfinite(here.loss + here.gradient.sum() + here.curvature.sum()):
         raise NoOptimumError("The loss or its derivatives are not finite at the start.")
@@ -27,7 +27,7 @@ def trust_region(objective: Objective, theta: Array, *, relative: bool = False) 
             if relative
             else np.maximum(scale, np.sqrt(np.abs(curvature.diagonal())))
         )
-        units = np.where(scale > 0, scale, 1.0)
+        units = np.where(scale > 0, scale, 1.0) if sizes is None else sizes
         values, vectors = np.linalg.eigh(curvature / units / units[:, None])
         gradient = vectors.T @ (objective.gradient(here, theta) / units)
         if values[0] > 0 and gradient @ (gradient / values) <= goal(objective, here, 1e-9):

@@ -39,7 +39,7 @@ def read_file(path: str | os.PathLike[str], options: ReadOptions) -> pd.DataFram
         if start.startswith(b"ARROW1"):
             return pd.read_feather(pa.BufferReader(content))
         if start.startswith(b"<stata_dta>") or name.lower().endswith(".dta"):
-            return pd.read_stata(io.BytesIO(content))
+            return pd.read_stata(io.BytesIO(content)).mask(lambda frame: frame == "")  # Stata's missing text
         if start.startswith(_WORKBOOKS):
             return _read_workbook(content, name, options)
         return _read_text(content, name, options)

@@ -122,14 +122,15 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
     for level in atom.levels:
         if level not in mass:
             raise unknown(f"level of {atom.label}:", level, mass)
+    levels = tuple(dict.fromkeys([*atom.levels, *mass]))
+    shares = np.array([mass[level] for level in levels]) / sum(mass.values())
+    implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "text"
+    doubts = _doubts(atom.label, levels, shares, implicit)
     if len(mass) == n > 20:
         raise RiskfitError(
             f"{atom.label!r} has a different label in every row, like an ID. Leave it out of the formula."
         )
-    levels = tuple(dict.fromkeys([*atom.levels, *mass]))
-    shares = np.array([mass[level] for level in levels]) / sum(mass.values())
-    implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "text"
-    return replace(atom, levels=levels, shares=shares), _doubts(atom.label, levels, shares, implicit)
+    return replace(atom, levels=levels, shares=shares), doubts
 
 
 def _doubts(name: str, levels: tuple[str, ...], shares: Array, implicit: bool) -> list[Diagnostic]:

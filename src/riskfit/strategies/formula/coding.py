@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from itertools import combinations, product
 from math import prod
@@ -69,17 +69,15 @@ def _codings(atoms: Sequence[Atom], term: Term, spanned: set[frozenset[int]]) ->
             spanned.add(space)
             coding = dict.fromkeys(subset, True)
             # A space together with the same space times a factor's contrasts is that space times all its levels.
-            while merged := next(
-                ((at, rest) for at in coding if coding[at] and (rest := _without(coding, at)) in codings), None
-            ):
+            while merged := next(_merges(codings, coding), None):
                 codings.remove(merged[1])
                 coding[merged[0]] = False
             codings.append(coding)
     return codings
 
 
-def _without(coding: Coding, factor: int) -> Coding:
-    return {at: reduced for at, reduced in coding.items() if at != factor}
+def _merges(earlier: list[Coding], coding: Coding) -> Iterator[tuple[int, Coding]]:
+    return ((at, rest) for rest in earlier for at in coding if at not in rest and coding == rest | {at: True})
 
 
 def _part(atom: Atom, reduced: bool) -> FactorCoding | NumberCoding:

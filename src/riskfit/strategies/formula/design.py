@@ -27,6 +27,7 @@ from riskfit.strategies.rows import UsedRows
 
 # Below this many dummy cells, spelling factors out is quicker than loading the compiled kernels.
 SPARSE_FROM_CELLS = 1_000_000
+SPARSE_FROM_COLUMNS = 24
 
 
 def plan_formula(text: str, head: Table, reserved: Collection[str], *, intercept: bool = True) -> FormulaDesign:
@@ -148,7 +149,9 @@ class FormulaDesign(Design):
             twice = {name for name in design.names if design.names.count(name) > 1}
             raise RiskfitError(f"Two coefficients would be named {listing(twice)}. Rename that column.")
         return (
-            replace(design, sparse=True) if dummies > 24 and dummies * survey["n"] > SPARSE_FROM_CELLS else design
+            replace(design, sparse=True)
+            if dummies > SPARSE_FROM_COLUMNS and dummies * survey["n"] > SPARSE_FROM_CELLS
+            else design
         ), notes
 
     def ranges(self) -> Span:
