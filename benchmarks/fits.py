@@ -88,7 +88,10 @@ def command():
     import pyarrow.csv
 
     formula, program = "body_mass_g ~ species + sex + flipper_length_mm", str(Path(sys.executable).with_name("riskfit"))
-    script = f"import pandas, statsmodels.formula.api as smf; print(smf.ols('{formula}', pandas.read_csv('{PENGUINS}')).fit().summary())"
+    script = (
+        f"import pandas, statsmodels.formula.api as smf; print(smf.ols('{formula}', "
+        f"pandas.read_csv('{PENGUINS}')).fit().summary())"
+    )
 
     def process(*arguments):
         return lambda: subprocess.run(arguments, check=True, capture_output=True)

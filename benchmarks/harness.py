@@ -105,9 +105,10 @@ class InR:
         with tempfile.TemporaryDirectory() as folder:
             np.column_stack([self.y, self.X]).T.astype(float).tofile(path := Path(folder) / "data")
             script = f"""suppressMessages(library({self.package})); set.seed(1)
-                m <- matrix(readBin("{path}", "double", {self.X.size + len(self.y)}), {len(self.y)}); y <- m[, 1]; X <- m[, -1]
-                times <- c()
-                while (length(times) < 5 && sum(times) < {PATIENCE}) times <- c(times, system.time(answer <- {{{self.code}}})[[3]])
+                m <- matrix(readBin("{path}", "double", {self.X.size + len(self.y)}), {len(self.y)})
+                y <- m[, 1]; X <- m[, -1]; times <- c()
+                while (length(times) < 5 && sum(times) < {PATIENCE})
+                    times <- c(times, system.time(answer <- {{{self.code}}})[[3]])
                 cat("\\n", jsonlite::toJSON(c(min(times), as.vector(answer)), digits = NA))"""
             done = subprocess.run(["Rscript", "-e", script], capture_output=True, text=True, check=True)
         seconds, *answer = json.loads(done.stdout.splitlines()[-1])

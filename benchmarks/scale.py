@@ -52,7 +52,8 @@ def streamed(pattern):
     script = f"""import re, time, riskfit as rf, riskfit.api, riskfit.data.streams
 start = time.perf_counter()
 fit = rf.fit("y ~ .", "{pattern}", loss="logistic"); fit.table(); fit.risk()
-print(time.perf_counter() - start, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024, fit.risk().value)"""
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+print(time.perf_counter() - start, peak, fit.risk().value)"""
     return [
         *map(
             float,

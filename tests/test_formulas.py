@@ -77,7 +77,8 @@ def test_later_collinear_columns_are_set_aside():
     fit = rf.fit("y ~ x + z + I(x + z) + k + w", DATA.assign(k=3.3))
     assert "I(x + z), k" in message(fit, "collinear")
     close(fit.table().dropna(), rf.fit("y ~ x + z + w", DATA).table())
-    assert "collinear" not in codes(rf.fit("y ~ x + I(x + 1e-7 * z)", DATA))
+    for unit in (1e-6, 1, 1e6):
+        assert "collinear" not in codes(rf.fit("y ~ x + I(x + 1e-7 * z * mean(abs(x)))", DATA.assign(x=DATA.x * unit)))
 
 
 @pytest.mark.parametrize(

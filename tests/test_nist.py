@@ -1,4 +1,7 @@
-"""NIST's Statistical Reference Datasets. They are not shipped, so these tests skip unless they sit beside the checkout."""
+"""NIST's Statistical Reference Datasets.
+
+They are not shipped, so these tests skip unless they sit beside the checkout.
+"""
 
 import json
 import re

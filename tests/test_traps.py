@@ -161,3 +161,15 @@ def test_dependent_rows_are_pointed_out_and_left_out_in_blocks():
     fit = rf.fit(formula, data, time="day")
     assert fit.risk().value > 1.03 * fit.risk(new="row").value
     close(fit.risk().value, fit.risk("loo_exact").value, 1e-8)
+
+
+@pytest.mark.parametrize(("loss", "outcome"), [("logistic", "event"), ("multinomial", "label")])
+def test_a_fold_may_lack_a_rare_class(loss, outcome):
+    data = simulated(60).assign(event=lambda d: d.t == 5, label=lambda d: d.label.mask(d.t == 5, "rare"))
+    assert np.isfinite(rf.fit(f"{outcome} ~ x + z", data, loss=loss, penalty=rf.ridge()).risk().high)
+
+
+def test_several_pure_levels_may_overlap():
+    data = dataset("AER", "SportsCards")
+    fit = rf.fit("good ~ education + dealer + trade + permonth + gender + years + income", data, loss="logistic")
+    assert "separation" in codes(fit) and np.isfinite(fit.risk("cv").value)

@@ -122,7 +122,8 @@ def select(
         axes["penalty"] = _values("penalty", penalty)
     if not axes or math.prod(map(len, axes.values())) > MOST_CANDIDATES:
         raise RiskfitError(
-            f"select needs a grid, or a list of formulas or penalties, with up to {MOST_CANDIDATES:,} candidates in all."
+            "select needs a grid, or a list of formulas or penalties, "
+            f"with up to {MOST_CANDIDATES:,} candidates in all."
         )
     candidates = [
         _candidate(template, dict(zip(axes, values, strict=True)), penalty)

@@ -1,4 +1,7 @@
-"""Regenerate r.json: `python tests/reference/make.py`. Needs R with sandwich, clubSandwich, quantreg, glmnet and jsonlite."""
+"""Regenerate r.json: `python tests/reference/make.py`.
+
+Needs R with sandwich, clubSandwich, quantreg, glmnet and jsonlite.
+"""
 
 import subprocess
 import sys

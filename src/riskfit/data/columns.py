@@ -98,7 +98,8 @@ def to_column(name: str, values: Any) -> Column:
     if library == "pyarrow" and hasattr(values, "null_count"):
         return from_arrow(name, values)
     if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), np.nan if values.dtype.kind in "iuf" else None, values.data)
+        blank: Any = np.nan if values.dtype.kind in "iuf" else None
+        values = np.where(np.ma.getmaskarray(values), blank, values.data)
     if isinstance(values, list | tuple):  # NumPy would turn a NaN beside text into the text "nan"
         values = np.array(values, dtype=object)
     return _from_numpy(name, np.asarray(values))

@@ -89,8 +89,9 @@ class DenseMatrix(Matrix):
         return len(self.values), self.values.shape[1] + self.intercept
 
     def rows(self, rows: Rows) -> DenseMatrix:
-        by_take = not isinstance(rows, slice) and rows.dtype != bool and self.values.flags.c_contiguous
-        return DenseMatrix(self.values.take(rows, axis=0) if by_take else self.values[rows], self.intercept)
+        if not isinstance(rows, slice) and rows.dtype != bool and self.values.flags.c_contiguous:
+            return DenseMatrix(self.values.take(rows, axis=0), self.intercept)  # quicker than indexing
+        return DenseMatrix(self.values[rows], self.intercept)
 
     def columns(self, columns: Array) -> DenseMatrix:
         intercept = bool(self.intercept and len(columns) and columns[0] == 0)

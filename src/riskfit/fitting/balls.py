@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from riskfit.data.blocks import Block
 from riskfit.errors import NoOptimumError, RiskfitError
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import frozen, solve
+from riskfit.linalg import Array
 from riskfit.objective.sums import Ask
 
 

@@ -110,7 +110,7 @@ def _are_collinear(data: Dataset, gram: Array, kept: Array, lengths: Array) -> b
     suspects = gram.diagonal()[~kept] > 0
     if not suspects.any():
         return True
-    vectors = null_vectors(gram, kept)[:, suspects]
+    vectors = (null_vectors(gram, kept) * np.sqrt(gram.diagonal()[~kept]))[:, suspects]
 
     def residuals(block: Block) -> tuple[Array, Array]:
         left = block.X.dot(vectors)
@@ -121,6 +121,10 @@ def _are_collinear(data: Dataset, gram: Array, kept: Array, lengths: Array) -> b
     return bool((squares - explained <= np.square(COLLINEAR * lengths[~kept][suspects])).all())
 
 
+def _upper(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 @dataclass(frozen=True)
 class _Triangle:
     """The R of a QR factorisation, which merges by `+`."""
@@ -128,20 +132,18 @@ class _Triangle:
     values: Array
 
     def __add__(self, other: _Triangle) -> _Triangle:
-        return _Triangle(np.linalg.qr(np.vstack([self.values, other.values]), mode="r"))
+        return _Triangle(_upper(np.vstack([self.values, other.values])))
 
 
 def _by_qr(data: Dataset, lengths: Array) -> tuple[Array, Array]:
-    columns = data.sum(
-        lambda block: _Triangle(np.linalg.qr(block.X.dense() * np.sqrt(block.masses)[:, None], "r"))
-    ).values
+    columns = data.sum(lambda block: _Triangle(_upper(block.X.dense() * np.sqrt(block.masses)[:, None]))).values
     basis, kept, rank = np.zeros((len(columns), len(columns))), np.zeros(len(lengths), bool), 0
     for at, column in enumerate(columns.T):
         for _ in range(2):  # once more removes what rounding left
             column = column - (basis[:rank] @ column) @ basis[:rank]
         if rank < len(basis) and np.linalg.norm(column) > COLLINEAR * lengths[at]:
             basis[rank], kept[at], rank = column / np.linalg.norm(column), True, rank + 1
-    return kept, np.linalg.qr(columns[:, kept], mode="r")
+    return kept, _upper(columns[:, kept])
 
 
 def row_space(coordinates: Coordinates, raw: Dataset, l2: Array) -> tuple[Coordinates, Array]:

@@ -32,7 +32,8 @@ def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
         else f"The risk keeps falling along {named}"
     )
     return NoOptimumError(
-        f"{cause}, so the coefficients have no finite estimate. Add a penalty such as rf.ridge() (--penalty ridge), or drop a term."
+        f"{cause}, so the coefficients have no finite estimate. "
+        "Add a penalty such as rf.ridge() (--penalty ridge), or drop a term."
     )
 
 

@@ -234,7 +234,8 @@ def _check_width(bound: Bound, model: Model, penalty: Penalty | None) -> None:
     narrows = penalty is not None and (penalty.l1_ratio > 0 or bound.census.n_rows * size <= MOST_COLUMNS**2)
     if size > (MOST_PENALISED_COLUMNS if narrows else MOST_COLUMNS):
         raise RiskfitError(
-            f"The model has {size:,} coefficients. The limit is {MOST_COLUMNS:,}, or {MOST_PENALISED_COLUMNS:,} with a lasso."
+            f"The model has {size:,} coefficients. The limit is {MOST_COLUMNS:,}, "
+            f"or {MOST_PENALISED_COLUMNS:,} with a lasso."
         )
     if penalty is None and size > 2000 and bound.census.n <= size:
         _check_rows(bound.census.n, size)

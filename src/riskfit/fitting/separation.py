@@ -38,13 +38,15 @@ class Cells:
             binary[coordinates.kept if unpenalised else coordinates.kept[problem.free[: coordinates.size]]] = True
         for group in design.groups:
             binary[group.start : group.stop] &= not all(isinstance(part, FactorCoding) for part in group.parts)
-        columns = np.flatnonzero(binary & (ranges.low == 0) & (ranges.high == 1))
+        binary &= (ranges.low == 0) & (ranges.high == 1)
+        binary[0] |= problem.partial and design.intercept  # a fold can lack an outcome altogether
+        columns = np.flatnonzero(binary)
         return Cells(design, tuple(term.size for term in design.cell_terms) * problem.bound.request.cells, columns)
 
     def totals(self, block: Block, values: Array) -> Array:
         """The sums of per-row values (rows × any number) in each cell."""
         found = [
-            np.column_stack([np.bincount(block.cells[:, at], column, size) for column in values.T])  # type: ignore[index]
+            np.column_stack([np.bincount(_cell(block, at), column, size) for column in values.T])
             for at, size in enumerate(self.terms)
         ]
         if len(self.columns):
@@ -56,9 +58,7 @@ class Cells:
     def spread(self, block: Block, values: Array) -> Array:
         """For each row, the sum of the values of the cells that it is in."""
         *by_term, inside, outside = np.split(values, np.cumsum([*self.terms, len(self.columns)]))
-        found = sum(
-            (own[block.cells[:, at]] for at, own in enumerate(by_term)), np.zeros((len(block), values.shape[1]))
-        )  # type: ignore[index]
+        found = sum((own[_cell(block, at)] for at, own in enumerate(by_term)), np.zeros((len(block), values.shape[1])))
         if not len(self.columns):
             return found
         by_column = np.zeros((block.X.shape[1], values.shape[1]))
@@ -84,20 +84,29 @@ class Separation:
 
     def absent(self, block: Block) -> Array:
         """For each row, the outcomes that get no probability in the limit."""
-        absent = np.zeros((len(block), len(self.loss.limits)), bool)  # type: ignore[arg-type]
+        absent = np.zeros((len(block), len(np.asarray(self.loss.limits))), np.bool_)
         for lacking in self.rounds:
             absent |= (self.cells.spread(block, lacking * 1.0) > 0.5) & _undecided(absent)
         return absent
+
+    def holds(self, block: Block) -> Array:
+        """Which rows are separated."""
+        return np.asarray(self.absent(block).any(axis=1))
 
     def limited(self, block: Block) -> Block:
         return replace(block, limit=self.absent(block) @ self.loss.limits)
 
     def leverage(self, block: Block) -> Array:
         """The separated rows share the degrees of freedom of their effects equally."""
-        return self.absent(block).any(axis=1) * self.df_per_row
+        return self.holds(block) * self.df_per_row
 
     def labels(self) -> list[str]:
         return [self.cells.label(int(cell)) for cell in np.flatnonzero(np.sum(self.rounds, axis=(0, 2)))]
+
+
+def _cell(block: Block, term: int) -> Array:
+    assert block.cells is not None
+    return block.cells[:, term]
 
 
 def _undecided(absent: Array) -> Array:
@@ -137,7 +146,7 @@ def place(
 ) -> tuple[Array, Array, Separation]:
     """Move θ from the average level to half an event. Also gives the directions that no row sees at all."""
     loss, model, cells = separation.loss, problem.model, separation.cells
-    raw = problem.raw.where(lambda block: separation.absent(block).any(axis=1)).gather()
+    raw = problem.raw.where(separation.holds).gather()
     block, absent, lacking = problem.coordinates.block(raw), separation.absent(raw), np.any(separation.rounds, axis=0)
     expected = loss.evidence(loss.link.mean(model.eta(block, average)))
     in_cell = cells.totals(raw, expected * raw.masses[:, None] * absent) * lacking
@@ -149,7 +158,7 @@ def place(
         wanted = np.where(absent, expected * half / np.maximum(total, half), 0.0)
         rest = np.where(absent, 0.0, expected)
         rest *= (1 - wanted.sum(axis=1, keepdims=True)) / np.maximum(rest.sum(axis=1, keepdims=True), 1e-300)
-        return loss.from_evidence(np.maximum(wanted + rest, 1e-300))
+        return loss.from_evidence(np.maximum(wanted + rest, 1e-9 * half))
 
     own = expected * (1.0 if raw.weight is None else raw.weight[:, None])
     left_out = ByRow.of(raw.keys, np.clip(loss.link.of(shrunk(around - own)), -700, 700))
@@ -157,7 +166,7 @@ def place(
     values, vectors = np.linalg.eigh(directions.T @ pseudo.sums(Ask(average, hessian=True)).curvature @ directions)
     seen = values > 1e-12 * values.max(initial=0.0)
     pseudo = replace(pseudo, subspace=directions @ vectors[:, seen])
-    theta = run_alone(pseudo, newton(pseudo, average)).theta
+    theta = run_alone(pseudo, newton(pseudo, average, tolerance=1e-14)).theta
     placed = replace(separation, average=average, left_out=left_out, df_per_row=seen.sum() / raw.counts.sum())
     return theta, directions @ vectors[:, ~seen], placed
 

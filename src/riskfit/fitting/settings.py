@@ -75,11 +75,8 @@ def _robust_scale(solution: Solution) -> float:
         return solution.data.sum(sizes)
 
     median, mean = summed_quantiles(summer, [0.5])[0], summer(np.dot) / solution.n
-    if not mean > 1e-12 * solution.data.sum(lambda block: block.total(np.abs(block.y))) / solution.n:
-        raise RiskfitError(
-            "The model fits exactly, so Huber's loss has no scale to learn. Give rf.huber(threshold=...)."
-        )
-    return float(max(median / 0.6744897501960817, 0.01 * mean))
+    size = solution.data.sum(lambda block: block.total(np.abs(block.y))) / solution.n
+    return float(max(median / 0.6744897501960817, 0.01 * mean, 1e-12 * size) or 1.0)
 
 
 def _likeliest_theta(solution: Solution, theta: float) -> float:

@@ -96,7 +96,7 @@ def _minimise(
     try:
         return run_alone(objective, newton(objective, start, inverse, tolerance=tolerance))
     except NoOptimumError as error:
-        if model.loss.limits is not None and isinstance(error, Diverged):
+        if model.loss.limits is not None and (isinstance(error, Diverged) or model.loss.outcome != "number"):
             raise
     if model.outputs or model.loss.link.name != "identity":
         return run_alone(objective, trust_region(objective, start))

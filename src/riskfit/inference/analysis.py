@@ -11,6 +11,7 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.data.matrix import DenseMatrix
 from riskfit.errors import Diagnostic, RiskfitError, choice, whole
+from riskfit.fitting.balls import solve_in_ball
 from riskfit.fitting.problem import model_of, pose
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
@@ -117,9 +118,13 @@ class Analysis:
         return covariance.row_covariance(self.solution, self.rows, kind)
 
     def refit(self, view: View) -> Solution:
-        return (
-            self.search(view) if self.search is not None else solve(self.solution.problem.on_rows(view), self.solution)
-        )
+        if self.search is not None:
+            return self.search(view)
+        problem = self.solution.problem.on_rows(view)
+        # A kinked loss's solution jumps at a ball's equivalent strength, so there the ball itself is held.
+        if problem.penalty is not None and problem.penalty.radius and self.solution.scores is not None:
+            return solve_in_ball(problem, problem.penalty.radius, self.solution)
+        return solve(problem, self.solution)
 
     def leaving(self, new: str | None) -> Units | None:
         """The units that count as new: the fit's own, unless rows are asked for."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,8 @@ def sum_over_units(
         )
     if cells > MOST_SUMMED_CELLS:
         raise RiskfitError(
-            f"{count:,} clusters with {width:,} coefficients need {cells:,} sums, and the limit for data that is not in "
+            f"{count:,} clusters with {width:,} coefficients need {cells:,} sums, "
+            "and the limit for data that is not in "
             f"memory is {MOST_SUMMED_CELLS:,}. Read the data with rf.read, or use coarser clusters."
         )
 
@@ -85,7 +87,7 @@ def _runs(block: Block, codes: Array, width: int, *, whole: bool) -> Iterator[tu
         block, codes = block.rows(order), codes[order]
     cuts = np.arange(0, len(codes), max(16, 2 * BLOCK_CELLS // width))
     cuts = np.append(np.unique(np.searchsorted(codes, codes[cuts])) if whole else cuts, len(codes))
-    for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+    for start, stop in pairwise(cuts):
         yield block.rows(slice(start, stop)), codes[start:stop]
 
 

@@ -88,8 +88,8 @@ def _one_way(
     rank = root.shape[1]
     if "weights" in solution.problem.bound.rows.roles:
         twice = solution.data.sum(
-            lambda block: solution.local(replace(block, weight=np.square(block.weight))).curvature()
-        )  # type: ignore[arg-type]
+            lambda block: solution.local(replace(block, weight=np.square(block.masses / block.counts))).curvature()
+        )
         middle, also = np.block([[root.T @ twice @ root, -np.eye(rank)], [-np.eye(rank), np.zeros((rank, rank))]]), None
     width = rank if middle is None else 2 * rank
 

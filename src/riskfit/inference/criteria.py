@@ -21,10 +21,10 @@ def information_criteria(solution: Solution, rows: Rowwise) -> dict[str, float]:
     if "weights" in solution.problem.bound.rows.roles and not loss.quadratic:
         raise RiskfitError("With sampling weights there is no likelihood, and so no AIC, BIC or TIC. Use risk().")
 
-    def constant(block: Block) -> float:
+    def constant(block: Block) -> Array:
         return block.counts @ (loss.log_constant(block.y) if block.weight is None else np.log(block.weight) / 2)
 
-    likelihood = loss.likelihood(rows.limit_loss, solution.data.sum(constant), n)
+    likelihood = loss.likelihood(rows.limit_loss, float(solution.data.sum(constant)), n)
     assert likelihood is not None
     deviance, count = -2 * likelihood.log, rows.df + likelihood.extra
     trace = rows.trace * n * likelihood.per_loss + likelihood.extra

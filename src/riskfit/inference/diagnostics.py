@@ -27,13 +27,15 @@ def diagnose(
     if solution.separation is not None:
         yield Diagnostic(
             "separation",
-            f"Some outcome never occurs where {listing(solution.separation.labels())}. Each gets a finite effect of about "
+            f"Some outcome never occurs where {listing(solution.separation.labels())}. "
+            "Each gets a finite effect of about "
             "half an event, and no standard error. Pool it with another level, or add a penalty.",
         )
     if len(rows.alone):
         yield Diagnostic(
             "leverage",
-            f"Some coefficient rests on one row alone ({bound.list_rows(rows.alone)}), and has no standard error. Pool rare levels.",
+            f"Some coefficient rests on one row alone ({bound.list_rows(rows.alone)}), "
+            "and has no standard error. Pool rare levels.",
         )
     high = np.setdiff1d(rows.high, rows.alone)
     if len(high) and rows.df < solution.n / 4:
@@ -59,7 +61,8 @@ def diagnose(
     if beyond := rows.beyond_cap + (0 if out is None else out.beyond_cap):
         yield Diagnostic(
             "refit_cap",
-            f"Refits reached their cap: {counted(beyond, 'more influential ' + (units.noun if units else 'row'))} kept the "
+            "Refits reached their cap: "
+            f"{counted(beyond, 'more influential ' + (units.noun if units else 'row'))} kept the "
             'one-step value. Check with risk("cv").',
         )
     if (
@@ -69,13 +72,15 @@ def diagnose(
     ):
         yield Diagnostic(
             "dependence",
-            f"Neighbouring rows have similar residuals (correlation {rows.autocorrelation:.2f}). If they are in time order "
+            f"Neighbouring rows have similar residuals (correlation {rows.autocorrelation:.2f}). "
+            "If they are in time order "
             "or in groups, pass time= or cluster=: otherwise the intervals and the risk are too hopeful.",
         )
     if "cluster" in bound.units and len(bound.units["cluster"]) < 20:
         yield Diagnostic(
             "few_clusters",
-            f"There are only {len(bound.units['cluster'])} clusters, so the interval for the risk on a new one is rough.",
+            f"There are only {len(bound.units['cluster'])} clusters, "
+            "so the interval for the risk on a new one is rough.",
         )
 
 

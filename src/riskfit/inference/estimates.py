@@ -126,8 +126,8 @@ class Moments:
         if n < 2 or not np.isfinite(second):
             return Spread(self.mean)
         variance = max(second, 0.0) * (self.scale * n / mass) ** 2 / (n - 1) * inflation + pair_variance
-        shape = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
-        return Spread(self.mean, float(np.sqrt(variance)), *shape, n, floor)
+        skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
+        return Spread(self.mean, float(np.sqrt(variance)), skewness, kurtosis, n, floor)
 
 
 def pair_variance(products: Array, own: float, n: float) -> float:

@@ -7,6 +7,7 @@ chosen by leave-one-out. The interval is that size times the quantiles of the st
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +35,10 @@ class Noise:
     knots: Array  # of η
     low: Array  # for each input, the range that it is held to
     high: Array
-    coefficients: Array
-    limits: Array  # of the log size
-    standardised: Array  # its quantiles at SHARES
     n: float
+    coefficients: Any = None
+    limits: Any = None  # of the log size
+    standardised: Any = None  # its quantiles at SHARES
 
     def features(self, block: Block, eta: Array) -> Array:
         inputs = block.X.dense() if len(self.low) else np.empty((len(block), 0))
@@ -69,7 +70,7 @@ def learn_noise(solution: Solution, held: HeldOut) -> Noise:
     residual = np.nan_to_num(residual, posinf=1e100, neginf=-1e100)
     eta = solution.model.eta(block, solution.theta)
     low, high = block.X.ranges() if block.X.shape[1] <= MOST_COLUMNS else (np.empty(0), np.empty(0))
-    noise = Noise(np.unique(quantiles(eta, counts, np.linspace(0, 1, 11))), low, high, *[np.empty(0)] * 3, counts.sum())
+    noise = Noise(np.unique(quantiles(eta, counts, np.linspace(0, 1, 11))), low, high, float(counts.sum()))
     sizes = np.maximum(np.abs(residual), 0.01 * np.median(np.abs(residual)) + 1e-6 * np.abs(residual).mean() + 1e-150)
     rows = Block(DenseMatrix(noise.features(block, eta), True), sizes, keys, block.weight, counts)
     coefficients, left_out = _log_sizes(rows)

@@ -152,7 +152,7 @@ def auc(held: HeldOut, loss: Loss, level: float) -> Estimate:
         for mass, rows, (_, wins, weight, extra) in zip(masses, parts, found, strict=True)
     )
     fewer = min(sum(rows.copies @ (rows.y == side) for rows in parts) for side in (0, 1))
-    units = fewer if held.units is None else min(fewer, sum(len(np.unique(rows.unit)) for rows in parts))  # type: ignore[arg-type]
+    units = min(fewer, sum(len(np.unique(rows.unit)) for rows in parts if rows.unit is not None) or fewer)
     se = np.sqrt(variance * units / max(units - 1, 1))
     if not 1e-9 < value < 1 - 1e-9:
         reach = 1 - ((1 - level) / 2) ** (1 / fewer)

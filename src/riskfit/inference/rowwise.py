@@ -161,7 +161,8 @@ def _left_out(one: OneStep, eta: Array, kept: Array | slice, *, intervals: bool)
 
 
 def _fourth(one: OneStep, influence: Array) -> float:
-    return one.block.counts @ np.square(one.local.inner(influence, one.local.apply(one.full_spread, influence)))
+    sizes = one.local.inner(influence, one.local.apply(one.full_spread, influence))
+    return float(one.block.counts @ np.square(sizes))
 
 
 def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool = True) -> Rowwise:
@@ -180,8 +181,8 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         sums = _Sums(
             loss=block.total(one.loss),
             limit_loss=block.total(local.value),
-            df=counts @ one.leverage,
-            trace=counts @ local.inner(one.slope, local.apply(one.full_spread, one.slope)),
+            df=float(counts @ one.leverage),
+            trace=float(counts @ local.inner(one.slope, local.apply(one.full_spread, one.slope))),
             meat=local.outer(one.corrected) if intervals else None,
             neighbours=np.array([slope[1:] @ slope[:-1], slope @ slope]),
             fingerprint=fingerprint(block, local.eta),
@@ -202,6 +203,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         refitted, failed = ByRow.of(rows.keys[worst[solved]], etas[solved]), rows.index[worst[~solved]]
         one, beyond_cap = OneStep(solution, rows), len(rows) - len(worst)
         left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
+    assert left_out is not None
     products, own = (sums.meat, fourth) if left_out.products is None else left_out[1:]
     pairs = pair_variance(solution.inverse.matrix @ products, own, n) if intervals else 0.0
     alone = [np.concatenate(part) for part in zip(*sums.alone, strict=True)] or [

@@ -138,9 +138,8 @@ def leave_units_out(
     influence[keys], thetas[keys], doubt[keys] = parts
     doubt /= solution.sums.dispersion or np.inf
     exact = model.quadratic and solution.objective.l1 is None
-    doubted = (
-        np.flatnonzero(doubt > max(0.5 if model.convex else 0.05, 2e-4 * solution.n)) if refits and not exact else []
-    )
+    least = max(0.5 if model.convex else 0.05, 2e-4 * solution.n)
+    doubted: list[int] = np.flatnonzero(doubt > least).tolist() if refits and not exact else []
     worst = sorted(doubted, key=lambda unit: -doubt[unit])[: min(refit_cap(solution), 100)]
     solved = {unit: own for unit in track(worst, "Refitting") if (own := _refit(solution, units, unit)) is not None}
 

@@ -84,7 +84,10 @@ def _unwrapped(estimator: Any, notes: list[Diagnostic]) -> tuple[Any, list[Any]]
         estimator = estimator.steps[-1][1]
     parts = [part for step in steps for part in (step, *step.get_params().values()) if hasattr(part, "transform")]
     if leaky := dict.fromkeys(type(part).__name__ for part in parts if _saw_outcome(part)):
-        message = f"{listing(leaky)} saw the outcome before the model did. Leaving a row out does not undo that, so the risk is too hopeful."
+        message = (
+            f"{listing(leaky)} saw the outcome before the model did. Leaving a row out does not undo that, "
+            "so the risk is too hopeful."
+        )
         notes.append(Diagnostic("leakage", f"{message} Cross-validate the whole pipeline instead."))
     return estimator, steps
 
@@ -115,7 +118,8 @@ def _statsmodels_data(model: Any, X: Any, y: Any, foreign: Foreign) -> tuple[Any
     """Its design has the constant among its columns. riskfit keeps that first and apart."""
     if X is not None and len(X) < len(model.exog):
         raise RiskfitError(
-            f"The model was fitted on {len(model.exog):,} rows, but X has {len(X):,}. Leave X and y out: the model holds its own."
+            f"The model was fitted on {len(model.exog):,} rows, but X has {len(X):,}. Leave X and y out: "
+            "the model holds its own."
         )
     design = pd.DataFrame(model.exog, getattr(model.data, "row_labels", None), model.exog_names[: model.exog.shape[1]])
     constant = np.flatnonzero((model.exog == 1).all(axis=0))[:1]
@@ -147,14 +151,15 @@ def _adopted(fit: Fit, foreign: Foreign) -> Any:
     scale = max(solution.sums.dispersion, 1e-12 * solution.sums.squared_eta / solution.n)
     if not gap <= scale * max(TOLERANCE, 0.05 / solution.n):
         raise RiskfitError(
-            f"The model's coefficients do not minimise its own objective on this data: it is {gap:.3g} above the minimum. "
-            "Check that X, y, weights and offset are those of the fit, and that its solver converged (raise max_iter, or scale the columns)."
+            "The model's coefficients do not minimise its own objective on this data: "
+            f"it is {gap:.3g} above the minimum. "
+            "Check that X, y, weights and offset are those of the fit, "
+            "and that its solver converged (raise max_iter, or scale the columns)."
         )
     if (
         solution.separation is not None
         or len(estimator.aside)
-        or estimator.coordinates.size < estimator.coordinates.width
-        and not estimator.selected
+        or (estimator.coordinates.size < estimator.coordinates.width and not estimator.selected)
     ):
         return estimator  # the optimum is not one point, and riskfit's conventions choose among them
     theta = np.linalg.lstsq(

@@ -80,7 +80,7 @@ def from_sklearn(model: Any, mass: float) -> Foreign:
 
 def _logistic(model: Any, mass: float) -> tuple[Loss | str, float, float]:
     named = getattr(model, "penalty", "deprecated")
-    share = {"l2": 0.0, "l1": 1.0}.get(named, None)
+    share = {"l2": 0.0, "l1": 1.0}.get(named)
     share = float(_one(model, "l1_ratio_", "l1_ratio") or 0.0) if share is None else share
     strength = 0.0 if named in (None, "none") else 1 / (float(_one(model, "C_", "C")) * mass)
     if len(model.classes_) == 2:

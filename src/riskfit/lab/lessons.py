@@ -50,7 +50,8 @@ def _swept(found: Study, names: list[str]) -> pd.DataFrame:
 def _histogram(axes: Any, values: Any, colour: str, name: str, *, mean: bool = True) -> None:
     axes.hist(
         values,
-        np.linspace(*np.quantile(values, [0.002, 0.998]), 50),
+        50,
+        tuple(np.quantile(values, [0.002, 0.998])),
         density=True,
         color=colour,
         alpha=0.45,
@@ -113,7 +114,7 @@ def sandwich(noise: str, seed: int, n: int = 100, reps: int = 5000) -> Taught:
     }
     figure, (axes,) = panels()
     _histogram(axes, slopes, GREY, "estimates", mean=False)
-    grid = np.linspace(*axes.get_xlim(), 200)
+    grid = np.linspace(slopes.min(), slopes.max(), 200)
     for (name, width), colour in zip(widths.items(), COLOURS, strict=False):
         axes.plot(grid, normal_density((grid - 1) / width) / width, color=colour, label=name)
     label(axes, f"A slope over {reps:,} samples of {n} rows", "estimate", "density")
@@ -141,7 +142,7 @@ def rates(noise: str, seed: int, n: int = 25, reps: int = 1000) -> Taught:
 def criteria(noise: str, seed: int, n: int = 200, reps: int = 2000) -> Taught:
     """Cp and AIC are special cases of the trace formula.
 
-    Counting coefficients gives the optimism only if the model is right and its noise is equal. tr(jk⁻¹)/n needs neither.
+    Counting coefficients gives the optimism only for a right model with equal noise. tr(jk⁻¹)/n needs neither.
     """
     unequal = worlds.linear(2, sd=lambda frame: np.abs(frame["x1"]), noise=noise)
     cases = {

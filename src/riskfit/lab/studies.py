@@ -26,6 +26,7 @@ from riskfit.losses import as_loss
 from riskfit.penalties import Penalty, as_penalty
 from riskfit.report import text
 from riskfit.strategies.binding import Request, bind
+from riskfit.strategies.formula.design import FormulaDesign
 
 POPULATION = 100_000
 CHUNK_ROWS = 100_000
@@ -40,7 +41,7 @@ class Study:
     swept: tuple[str, ...]
 
     def summary(self) -> pd.DataFrame:
-        """The mean of each quantity with its Monte Carlo error; `covered` is the share of intervals that hold the truth."""
+        """The mean of each quantity and its Monte Carlo error. `covered` is whether the interval holds the truth."""
         runs = self.runs[self.runs["failure"] == ""]
         runs = runs.assign(covered=runs["true"].between(runs["loo_low"], runs["loo_high"]) * 1.0).drop(
             columns=["rep", "failure"]
@@ -126,7 +127,7 @@ class _Trial:
     def of(
         population: Population, template: str, penalty: Penalty | None, setting: dict[str, Any], seed: int
     ) -> _Trial:
-        sizes = {name: float(setting[name]) for name in ("strength", "radius") if name in setting}
+        sizes: dict[str, Any] = {name: float(setting[name]) for name in ("strength", "radius") if name in setting}
         slots = set(re.findall(r"\{(\w+)\}", template))
         if (sizes and penalty is None) or slots ^ (setting.keys() - {"n", *sizes}):
             raise RiskfitError(
@@ -135,7 +136,7 @@ class _Trial:
         formula = re.sub(r"\{(\w+)\}", lambda slot: str(setting[slot[1]]), template)
         return _Trial(
             population, formula, penalty and replace(penalty, **sizes), whole("n", setting["n"], 2, 10**8), seed
-        )  # type: ignore[arg-type]
+        )
 
     def _solution(self, data: pd.DataFrame) -> tuple[Any, Solution]:
         fit = api.fit(self.formula, data, loss=self.population.world.loss, penalty=self.penalty)
@@ -150,11 +151,12 @@ class _Trial:
             return None
         _, solution = self._solution(self.population.frame[:5000])
         design = solution.problem.bound.design
-        if any(atom.basis is not None and atom.basis.kind != "polynomial" for atom in design.atoms):  # type: ignore[attr-defined]
+        assert isinstance(design, FormulaDesign)
+        if any(atom.basis is not None and atom.basis.kind != "polynomial" for atom in design.atoms):
             return None
         if any(atom.basis is not None for atom in design.atoms) and (
             not design.intercept or any(len(term) > 1 for term in design.terms)
-        ):  # type: ignore[attr-defined]
+        ):
             return None
         truth = self.population.seen_by(design, solution.problem.model.loss)
         return truth, truth.best_in_class(solution)
@@ -200,7 +202,7 @@ class _Trial:
             return {"failure": str(error)}
         parts = decomposed(
             fit.risk("train").value, truth.risk(solution), least, loss.value(own.y, best.eta(own)).mean(), truth.bayes
-        )  # type: ignore[arg-type]
+        )
         estimates = dict(zip(ESTIMATES, (fit.risk("trace").value, risk.value, risk.low, risk.high), strict=True))
         estimates["estimated_estimation"] = fit.regret().estimation.value
         return parts | estimates | self._named(fit.coef.index, fit.coef) | {"failure": ""}
@@ -223,7 +225,7 @@ class _Trial:
         regular, theta, risks = least_squares(X, y)
         least, gap = truth.risk(best), theta - best.theta
         true = least + np.vecdot(gap @ best.sums.curvature, gap) / (2 * len(truth.block))
-        parts = decomposed(risks["train"], true, least, np.square(y - X @ best.theta).mean(axis=1), truth.bayes)  # type: ignore[arg-type]
+        parts = decomposed(risks["train"], true, least, np.square(y - X @ best.theta).mean(axis=1), truth.bayes)
         runs = pd.DataFrame(
             parts | risks | self._named(design.names, best.coordinates.coefficients(theta.T)) | {"failure": ""}
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.lab.worlds import World
-from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.strategies.binding import Request, bind
 from riskfit.strategies.design import Design
@@ -77,7 +77,7 @@ class Truth:
         return solve_in_ball(problem, radius) if radius > 0 else solve(replace(problem, strength=1e6 * own.strength))
 
 
-def decomposed(train: Array, true: Array, best: Array, best_on_sample: Array, bayes: float) -> dict[str, Array]:
+def decomposed(train: Any, true: Any, best: float, best_on_sample: Any, bayes: float) -> dict[str, Any]:
     """estimation = (true − train) + (train − best's training risk) + (best's training risk − its true risk)."""
     return {
         "train": train,

@@ -29,7 +29,10 @@ NOISES: dict[str, Noise] = {
 
 @dataclass(frozen=True)
 class World:
-    """`sample(n, rng)` draws a data frame. `best(frame)` is the best prediction for each row, on the outcome's scale."""
+    """`sample(n, rng)` draws a data frame.
+
+    `best(frame)` is the best prediction for each row, on the outcome's scale.
+    """
 
     sample: Callable[[int, np.random.Generator], pd.DataFrame]
     best: Callable[[pd.DataFrame], Any]

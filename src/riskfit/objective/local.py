@@ -40,7 +40,7 @@ class Local:
     def sizes(self) -> tuple[float, float, float]:
         """The summed squared slope, curvature, and curvature × η², which set the scales of tolerances."""
         slope, bend = times(self.block.mass, self.slope), np.abs(times(self.block.mass, self.bend))
-        return slope @ self.slope, bend.sum(), bend @ np.square(self.eta)
+        return float(slope @ self.slope), float(bend.sum()), float(bend @ np.square(self.eta))
 
     def outer(self, slopes: Array) -> Array:
         """The sum of the products of scores, over copies of rows, given each row's slope with its weight."""

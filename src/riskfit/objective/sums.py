@@ -61,7 +61,9 @@ class Objective:
             curvature, bending = local.curvature(), self.model.bending(local, ask.theta)
         if ask.probe is not None:
             reach = Span.of(np.abs(local.projected(ask.probe[:, None])))
-        return Sums(block.total(local.value), local.gradient(), curvature, bending, *local.sizes(), reach)
+        slope, bend, squared_eta = local.sizes()
+        squared_eta += bend * (self.model.loss.link.name != "identity")  # a link rounds as if η were at least 1
+        return Sums(block.total(local.value), local.gradient(), curvature, bending, slope, bend, squared_eta, reach)
 
     def sums(self, ask: Ask) -> Sums:
         if self.expansion is None or ask.probe is not None:

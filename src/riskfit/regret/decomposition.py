@@ -75,7 +75,8 @@ class Regret:
         gap = difference([own, rival], held_alike([own, rival]), [own.solution.model.loss] * 2)
         if np.isnan(self.shrinkage):
             raise RiskfitError(
-                "With so many columns, the penalty's cost cannot be told from approximation error. Use the default reference."
+                "With so many columns, the penalty's cost cannot be told from approximation error. "
+                "Use the default reference."
             )
         return gap._replace(value=gap.value - self._error.mean - self.shrinkage)
 
@@ -92,12 +93,24 @@ class Regret:
         data = self.estimation.value + shrunk
         by_data = f"about {data:.2g}" + (", part of it by allowing a lighter penalty" if shrunk > 0.2 * data else "")
         if found > data:
-            return f"Try a richer model: one lowers the risk by at least {found:.2g}, where unlimited data would lower it by {by_data}."
+            return (
+                f"Try a richer model: one lowers the risk by at least {found:.2g}, "
+                f"where unlimited data would lower it by {by_data}."
+            )
         if found > 0:
-            return f"Both would help: unlimited data would lower the risk by {by_data}, and a richer model by at least {found:.2g}."
+            return (
+                f"Both would help: unlimited data would lower the risk by {by_data}, "
+                f"and a richer model by at least {found:.2g}."
+            )
         if data > 0.01 * abs(self.risk.value):
-            return f"More data would help, lowering the risk by up to {by_data}; no gain from added flexibility was detected."
-        return f"More data would barely help (by {by_data}) and no gain from added flexibility was detected, so look for new predictors."
+            return (
+                f"More data would help, lowering the risk by up to {by_data}; "
+                "no gain from added flexibility was detected."
+            )
+        return (
+            f"More data would barely help (by {by_data}) and no gain from added flexibility was detected, "
+            "so look for new predictors."
+        )
 
     def parts(self) -> list[tuple[str, str]]:
         """Each part's name, and its size in words."""

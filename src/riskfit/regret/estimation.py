@@ -143,7 +143,10 @@ class RowsNeeded(Estimate):
             return "unreachable with this model" + (
                 f", or at best {self.low:,.0f} rows" if np.isfinite(self.low) else ""
             )
-        return f"{self.value:,.0f} rows ({self.low:,.0f} to {f'{self.high:,.0f}' if np.isfinite(self.high) else 'unreachable'})"
+        return (
+            f"{self.value:,.0f} rows ({self.low:,.0f} to "
+            f"{f'{self.high:,.0f}' if np.isfinite(self.high) else 'unreachable'})"
+        )
 
 
 def _needed(error: EstimationError, excesses: Array, level: float) -> RowsNeeded:

@@ -1,4 +1,7 @@
-"""A richer model on the same inputs. What it gains over the best in the class is a lower bound on approximation error."""
+"""A richer model on the same inputs.
+
+What it gains over the best in the class is a lower bound on approximation error.
+"""
 
 from __future__ import annotations
 
@@ -115,7 +118,7 @@ class Contest:
             parts.append(np.clip(x, *np.quantile(x, [0.005, 0.995]))[:, None])
             curves += [x[:, None], np.square(x)[:, None]] if len(np.unique(x)) > 2 else [x[:, None]]
             for df in (4, 9) if len(np.unique(x)) > 20 else ():
-                curves.append(spline(df)([lambda function, x=x: function(x, counts)], "a spline").columns(x))  # type: ignore[misc]
+                curves.append(spline(df)([lambda function, x=x: function(x, counts)], "a spline").columns(x))
         parts += [dummies[:, :8] - dummies[:, :8].mean(axis=0) for dummies in factors]
         products = [
             (one[:, :, None] * other[:, None]).reshape(len(one), -1) for one, other in combinations(parts[:40], 2)
@@ -147,7 +150,8 @@ class Contest:
         wants_shares = loss.outcome != "number" and loss.limits is not None
         if wants_shares != hasattr(estimator, "predict_proba") and not isinstance(loss, Kinked):
             raise RiskfitError(
-                f"Under {loss.name} loss the reference must be a {'classifier with predict_proba' if wants_shares else 'regressor'}."
+                f"Under {loss.name} loss the reference must be a "
+                f"{'classifier with predict_proba' if wants_shares else 'regressor'}."
             )
         pieces = []
         for fit_view, score_view in fold_views(base.units, FOLDS, base.seed, base.bound.census.n_given):

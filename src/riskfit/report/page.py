@@ -16,6 +16,7 @@ from riskfit.data.files.writing import atomic_path, check_writable
 from riskfit.errors import RiskfitError, counted, listing
 from riskfit.report import plots, text
 from riskfit.state import State
+from riskfit.strategies.nonlinear import Nonlinear
 
 MOST_ROWS_DRAWN = 5_000_000
 CAPTIONS = {
@@ -42,18 +43,28 @@ def _certainty(fit: Any, state: State) -> str:
     table = fit.table()
     slopes = table[table.index.get_level_values(-1) != "Intercept"]
     if state.estimator.selected:
-        return f"The penalty kept {(slopes['estimate'] != 0).sum():,} of {counted(len(slopes), 'coefficient')}. Their intervals take that selection as given."
+        return (
+            f"The penalty kept {(slopes['estimate'] != 0).sum():,} of {counted(len(slopes), 'coefficient')}. "
+            "Their intervals take that selection as given."
+        )
     if not len(slopes):
-        return f"The intercept is {text.figure(table['estimate'].iloc[0])}, with a 95% interval of {text.between(table['low'].iloc[0], table['high'].iloc[0])}."
+        return (
+            f"The intercept is {text.figure(table['estimate'].iloc[0])}, "
+            f"with a 95% interval of {text.between(table['low'].iloc[0], table['high'].iloc[0])}."
+        )
     clear = slopes.index[slopes["low"] * slopes["high"] > 0]
     names = f": {listing(map(text.name_of, clear), most=5)}" if len(clear) else ""
-    return f"{len(clear):,} of {counted(len(slopes), 'coefficient')} {'has' if len(clear) == 1 else 'have'} a 95% interval that excludes 0{names}."
+    return (
+        f"{len(clear):,} of {counted(len(slopes), 'coefficient')} {'has' if len(clear) == 1 else 'have'} a "
+        f"95% interval that excludes 0{names}."
+    )
 
 
 def _performance(fit: Any, state: State) -> str:
     risk, constant, new = fit.risk(), state.optional("constant"), state.facts.new
     answer = (
-        f"Expect a mean {fit.loss.title} of {text.figure(risk.value)} on a new {new} (95% interval {text.between(risk.low, risk.high)}), "
+        f"Expect a mean {fit.loss.title} of {text.figure(risk.value)} on a new {new} (95% interval "
+        f"{text.between(risk.low, risk.high)}), "
         f"against {text.figure(state.summary('train'))} on the training rows."
     )
     return answer if constant is None else f"{answer} A constant prediction would score {text.figure(constant)}."
@@ -86,8 +97,11 @@ def _call(state: State) -> str:
     if state.estimator.model.loss.name == "function":
         return "rf.minimize(your_function, data, start)"
     first = "X, y" if model is None else f"{model!r}, data"
-    if hasattr(model, "start"):
-        first = f"rf.nonlinear({model.formula!r}, {', '.join(f'{name}={value!r}' for name, value in model.start.items())}), data"  # type: ignore[union-attr]
+    if isinstance(model, Nonlinear):
+        first = (
+            f"rf.nonlinear({model.formula!r}, "
+            f"{', '.join(f'{name}={value!r}' for name, value in model.start.items())}), data"
+        )
     settings = {name: value for name, value in recipe.loss.settings().items() if isinstance(value, float)}
     loss = (
         repr(recipe.loss.describe())
@@ -144,7 +158,10 @@ def write(fit: Any, state: State, path: str | os.PathLike[str], command: str | N
             (
                 "More data, or a richer model?",
                 advice
-                or f"Unlimited data would lower the risk by about {text.figure(regret.estimation.value, 2)}. No richer model was tried.",
+                or (
+                    f"Unlimited data would lower the risk by about {text.figure(regret.estimation.value, 2)}. "
+                    "No richer model was tried."
+                ),
             ),
         ],
         figures=[(kind.replace("_", " "), _image(figure), CAPTIONS[kind]) for kind, figure in figures.items()],

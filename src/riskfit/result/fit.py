@@ -164,7 +164,10 @@ class Fit:
         unseen: str = "error",
         offset: Any = None,
     ) -> pd.DataFrame:
-        """estimate, se, low and high for each row. The interval is for the "mean", a new "outcome", or a "band" over all rows."""
+        """estimate, se, low and high for each row.
+
+        The interval is for the "mean", a new "outcome", or a "band" over all rows.
+        """
         source = new_data.new_source(self._state, new, with_outcome=False)
         found = new_data.predictions(
             self._state, source, interval=interval, level=level, scale=scale, unseen=unseen, offset=offset
@@ -286,7 +289,7 @@ class Fit:
 
     @quiet
     def plot(self, kind: str = "coefficients") -> Figure:
-        """One of "coefficients", "effects", "risk", "path", "regret", "learning_curve", "calibration" and "influence"."""
+        """One of: coefficients, effects, risk, path, regret, learning_curve, calibration and influence."""
         from riskfit.report import plots
 
         return plots.plot(self, self._state, kind)

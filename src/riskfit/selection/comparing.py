@@ -41,7 +41,10 @@ def _difference(one: Analysis, other: Analysis) -> str | None:
 
     common = "Pass their formulas and the data to rf.compare, which fits them on their common rows."
     if _kind(losses[0]) != _kind(losses[1]):
-        return f"they have different losses, {losses[0].describe()} and {losses[1].describe()}. Compare a metric from risk(metric=) instead."
+        return (
+            f"they have different losses, {losses[0].describe()} and {losses[1].describe()}. "
+            "Compare a metric from risk(metric=) instead."
+        )
     if counts[0].n_rows != counts[1].n_rows:
         return f"they were fitted on different rows, {counts[0].n_rows:,} and {counts[1].n_rows:,} of them. {common}"
     if one.units != other.units or prints[0].shape != prints[1].shape or differ(slice(2, -1)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -201,10 +201,7 @@ def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
     winner = next(at for at, point in points.items() if point is best)
 
     def search(view: View) -> Solution:
-        refits = (
-            _attempt(lambda own=own: score(tune(own.problem.on_rows(view), units, own).solution, units))
-            for _, own in sorted(solved.items())
-        )  # type: ignore[misc]
+        refits = (_refitted(own, view, units) for _, own in sorted(solved.items()))
         if not (found := [point for point in refits if point is not None]):
             raise RiskfitError(
                 "No candidate can be fitted once a fold is left out. Use more rows, or simpler candidates."
@@ -213,7 +210,7 @@ def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
 
     rows = []
     for at, candidate in enumerate(recipe.candidates):
-        point = points.get(at, Point(*[np.nan] * 5))
+        point = points.get(at, Point(np.nan, np.nan, np.nan, np.nan, np.nan))
         strength = solved[at].problem.strength if at in solved and candidate.penalty else np.nan
         rows.append(
             {
@@ -226,7 +223,8 @@ def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
     notes = [
         Diagnostic(
             "candidate_failed",
-            f"{len(failures):,} of the candidates could not be fitted, such as {dict(recipe.candidates[at].choice)}: {failures[at]}",
+            f"{len(failures):,} of the candidates could not be fitted, "
+            f"such as {dict(recipe.candidates[at].choice)}: {failures[at]}",
         )
         for at in sorted(failures)[:1]
     ]
@@ -238,8 +236,8 @@ def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
     )
 
 
-def _attempt(compute: Callable[[], Point]) -> Point | None:
+def _refitted(solution: Solution, view: View, units: Units | None) -> Point | None:
     try:
-        return compute()
+        return score(tune(solution.problem.on_rows(view), units, solution).solution, units)
     except RiskfitError:
         return None

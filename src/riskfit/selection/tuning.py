@@ -34,7 +34,8 @@ def choose(points: Sequence[Point], rule: str) -> Point:
 
 
 def tune(problem: Problem, units: Units | None, warm: Solution | None = None) -> Tuned:
-    penalty, path = problem.penalty, []
+    penalty = problem.penalty
+    path: list[Point] = []
     if (
         is_tuned(problem)
         and problem.model.quadratic

@@ -30,7 +30,7 @@ def newton(
     exact: bool = True,
 ) -> Run:
     """`inverse` is a guess at the inverse Hessian. With `exact`, the run ends with the true one."""
-    constant = objective.model.quadratic
+    constant, start = objective.model.quadratic, theta
     first = here = yield Ask(theta, hessian=inverse is None)
     if not np.isfinite(here.loss):
         raise NoOptimumError("The loss is not finite at the start.")
@@ -39,12 +39,14 @@ def newton(
     for _ in range(MOST_STEPS):
         if here.curvature is not None and not (constant and inverse is not None):
             inverse, updates = objective.invert(here.hessian), []
+        if inverse is None and objective.model.loss.limits is not None and previous < np.inf:
+            raise Diverged(theta - start)  # every row's curvature has underflowed
         if inverse is None:
             raise NoOptimumError("The risk is flat, or curves downwards, in some direction.")
         fresh = constant or here.curvature is not None
         gradient = objective.gradient(here, theta)
         step = -_solve(inverse, updates, gradient)
-        decrement = -gradient @ step
+        decrement = float(-gradient @ step)
         rate, enough = decrement / previous, goal(objective, here, tolerance)
         slow = fresh and rate > 0.1 and not constant
         if slow and decrement <= max(enough, 1e-10 * first.dispersion):
@@ -85,7 +87,7 @@ def line_search(
         + 1e-28 * here.squared_eta
     )
     if objective.model.loss.link.name != "identity":  # a deviance is a difference of larger terms
-        slack += 1e-15 * (here.total_bend + here.squared_eta)
+        slack += 1e-15 * here.squared_eta
     for _ in range(40):
         moved = theta + length * step
         there = yield Ask(moved, hessian)

@@ -14,7 +14,7 @@ MOST_STEPS = 3000
 
 
 def trust_region(objective: Objective, theta: Array, *, relative: bool = False, sizes: Array | None = None) -> Run:
-    """Steps are measured by the columns' `sizes`; if `relative`, as shares of each parameter; or else by the curvature."""
+    """Steps are measured by the curvature, by the columns' `sizes`, or `relative` to each parameter."""
     here = yield Ask(theta, hessian=True)
     if not np.isfinite(here.loss + here.gradient.sum() + here.curvature.sum()):
         raise NoOptimumError("The loss or its derivatives are not finite at the start.")

@@ -31,7 +31,7 @@ def array_source(X: Any, y: Any = None, *, width: int | None = None) -> MemorySo
 
 def _dense(X: Any, width: int | None) -> Array:
     try:
-        array = X.astype(np.float64).filled(np.nan) if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+        array = np.ma.filled(X.astype(np.float64), np.nan) if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
         if array.dtype.kind not in "fiubO":
             raise TypeError(f"it holds {array.dtype}")
         array = array.astype(np.float64) if array.dtype.kind == "O" else array

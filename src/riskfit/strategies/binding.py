@@ -105,7 +105,7 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
     else:
         _check_classes(design, census)
         notes += _extrapolation(design, census.spans)
-    units = {role: _units(rows, role) for role in ("cluster", "cluster2", "time") if role in roles}
+    units: dict[str, pd.Index] = {role: _units(rows, role) for role in ("cluster", "cluster2", "time") if role in roles}
     proportions = request.outcome == "binary" and "counts" in roles and rows.design.classes == (0, 1)
     mean_weight = census.mass / census.n if census.n else 1.0
     reader = Reader(rows, unseen, request.cells, mean_weight, proportions, units)
@@ -207,7 +207,8 @@ def _check_classes(design: Design, census: Census) -> None:
         new = [label for label, code in zip(labels, codes, strict=True) if code < 0 and label not in design.classes]
         if new:
             raise RiskfitError(
-                f"The outcome {design.outcome_name!r} holds {listing(new)}; in training it held {listing(design.classes)}."
+                f"The outcome {design.outcome_name!r} holds {listing(new)}; "
+                f"in training it held {listing(design.classes)}."
             )
 
 
@@ -217,7 +218,8 @@ def _extrapolation(design: Design, spans: Span | None) -> list[Diagnostic]:
         return []
     margin = 0.1 * (seen.high - seen.low)
     beyond = [
-        f"{design.numeric[at]} reaches {spans.high[at] if spans.high[at] > seen.high[at] + margin[at] else spans.low[at]:.6g}"
+        f"{design.numeric[at]} reaches "
+        f"{spans.high[at] if spans.high[at] > seen.high[at] + margin[at] else spans.low[at]:.6g}"
         f" (trained on {seen.low[at]:.6g} to {seen.high[at]:.6g})"
         for at in np.flatnonzero((spans.low < seen.low - margin) | (spans.high > seen.high + margin))
         if design.numeric[at] in design.predictors

@@ -83,7 +83,8 @@ def _outcomes(column: Column, table: Table, mass: Array, kind: str, has_counts: 
             words = [label for label in labels if not looks_numeric(label)]
             if len(labels) > 2 and len(words) < len(labels) / 2:
                 raise RiskfitError(
-                    f"The outcome {column.name!r} holds numbers as text{f', and {listing(map(repr, words))}' * bool(words)}. "
+                    f"The outcome {column.name!r} holds numbers as "
+                    f"text{f', and {listing(map(repr, words))}' * bool(words)}. "
                     "Convert it to numbers, with anything else marked as missing."
                 )
             raise RiskfitError(

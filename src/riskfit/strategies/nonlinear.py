@@ -58,7 +58,8 @@ def nonlinear(formula: str, /, **start: float) -> Nonlinear:
     """A model such as "rate ~ vmax * conc / (k + conc)", with a starting value for each parameter."""
     if not isinstance(formula, str) or not 0 < len(start) <= MOST_PARAMETERS:
         raise RiskfitError(
-            f'nonlinear takes a formula and starts for 1 to {MOST_PARAMETERS} parameters: ("y ~ a * exp(b * x)", a=1, b=0).'
+            f"nonlinear takes a formula and starts for 1 to {MOST_PARAMETERS} parameters: "
+            '("y ~ a * exp(b * x)", a=1, b=0).'
         )
     return Nonlinear(formula, {name: number(f"The start of {name}", value, -np.inf) for name, value in start.items()})
 

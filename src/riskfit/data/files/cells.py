@@ -61,7 +61,10 @@ _NUMBERS = {
     for mark, own, other in ((".", r"\.", ","), (",", ",", r"\."))
 }
 _DATE = re.compile(
-    r"(?:(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})|\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ,]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})([ T,]+\d{1,2}:\d\d.*)?"
+    r"(?:(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})"
+    r"|\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ,]+\d{2,4}"
+    r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
+    r"([ T,]+\d{1,2}:\d\d.*)?"
 )
 
 
@@ -118,7 +121,8 @@ def _numbers(
     marked = next((cell for cell in bare if "," in cell or "." in cell), None)
     if len(marks) == 2 and marked and usual is None:
         raise Doubt(
-            f"In column {name!r}, {marked} could be a decimal or thousands. Say which mark is the decimal one with --decimal."
+            f"In column {name!r}, {marked} could be a decimal or thousands. "
+            "Say which mark is the decimal one with --decimal."
         )
     mark = usual if usual in marks else marks[0]
     if any("%" in cell for cell in cells):
@@ -138,7 +142,8 @@ def _dates(name: str, cells: list[str], options: ReadOptions) -> dict[Any, Any] 
     dotted = re.match(r"\d+\.\d+\.\d{4}", cells[0])  # only day-first countries write dots
     if not options.dates and not dotted and all(orders.values()) and any(first != second for first, second in short):
         raise Doubt(
-            f"In column {name!r}, {cells[0]} could have the day or the month first. Say which with --dates dmy or --dates mdy."
+            f"In column {name!r}, {cells[0]} could have the day or the month first. "
+            "Say which with --dates dmy or --dates mdy."
         )
     order = options.dates or ("dmy" if orders["dmy"] else "mdy")
     if not orders[order]:

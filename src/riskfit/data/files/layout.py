@@ -63,7 +63,8 @@ def find_layout(start: bytes, name: str, options: ReadOptions) -> Layout:
     if sample and all(len(cells) == len(names) + 1 and cells[-1] for cells in sample[:-1] or sample):
         if len({cells[0] for cells in sample}) < len(sample) or separator == ",":
             raise RiskfitError(
-                f"The rows of {name} have more cells than its header. If decimal commas split them, save it with semicolons."
+                f"The rows of {name} have more cells than its header. If decimal commas split them, "
+                "save it with semicolons."
             )
         names = ["", *names]  # R leaves its row names without a heading
     notes = [f"Skipped the text above the header, which is on line {rows[at][1]}."] * any(
@@ -102,6 +103,7 @@ def _header(rows: list[list[str]], name: str, *, guess: bool) -> int:
             first = at
     if numbers(first) == size(first) or (numbers(first) and numbers(first) >= max(map(numbers, later))):
         raise RiskfitError(
-            f"{name} seems to have no header: row {first + 1} holds numbers. Add column names, or say with --skip where they are."
+            f"{name} seems to have no header: row {first + 1} holds numbers. Add column names, "
+            "or say with --skip where they are."
         )
     return first

@@ -173,7 +173,8 @@ def _evened(content: pa.Buffer, layout: Layout, name: str, notes: list[str]) -> 
         line = layout.skip + reader.line_num
         if any(cell.strip() for cell in row[width:]) or any(cell.count("\n") > 20 for cell in row):
             raise RiskfitError(
-                f"Line {line} of {name} does not fit the header's {width} columns. Check its separators and quotation marks."
+                f"Line {line} of {name} does not fit the header's {width} columns. "
+                "Check its separators and quotation marks."
             )
         short += [line] * (1 < len(row) < width and any(row))
         rows.append(row[:width] + [""] * (width - len(row)))
@@ -183,7 +184,8 @@ def _evened(content: pa.Buffer, layout: Layout, name: str, notes: list[str]) -> 
         and any(char.isdigit() for char in lines[-1][-3:])
     ):
         raise RiskfitError(
-            f"{name} ends in the middle of line {len(lines)}, as if it were cut short. Copy it again, or delete that line."
+            f"{name} ends in the middle of line {len(lines)}, as if it were cut short. Copy it again, "
+            "or delete that line."
         )
     notes += [f"Line {listing(short, most=4)} has too few cells; the last ones were taken as missing."] * bool(short)
     return pa.BufferReader(_as_csv(rows))

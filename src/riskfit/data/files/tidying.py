@@ -72,7 +72,7 @@ def without_sums(table: pa.Table, notes: list[str]) -> pa.Table:
             if is_text(column)
         ]
         rows = np.flatnonzero(reduce(pc.or_, marked).to_numpy()) if marked else np.empty(0, int)
-        runs = list(zip(np.r_[0, rows + 1], rows, strict=False))
+        runs = list(zip(np.r_[0, rows + 1].tolist(), rows.tolist(), strict=False))
         if runs and any(all(_adds_up(column, start, row) for start, row in runs) for column in numeric):
             notes.append(f"Left out {len(rows):,} subtotal rows.")
             return table.take(np.delete(np.arange(len(table)), rows))

@@ -188,7 +188,8 @@ class FormulaDesign(Design):
         if unseen == "error" and lookup.min() < 0 and codes.min() < 0:
             new = [repr(labels[code]) for code in np.unique(own[codes < 0])]
             raise RiskfitError(
-                f"{atom.label} is {listing(new)} in row {listing(table.name_rows(table.positions[codes < 0]), most=3)}, "
+                f"{atom.label} is {listing(new)} in row "
+                f"{listing(table.name_rows(table.positions[codes < 0]), most=3)}, "
                 f'which training never saw (it had {listing(atom.levels)}). unseen="average" uses the average level.'
             )
         return codes
