@@ -1,7 +1,9 @@
 """Timing riskfit and its peers in one run, and checking that their answers agree."""
 
 import json
+import os
 import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -12,7 +14,18 @@ from pathlib import Path
 import numpy as np
 
 JOBS = {}
+SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"}
 PATIENCE = 4.0  # seconds of repeats for each timing
+
+
+def as_users_run_it():
+    """Start again without any settings that would hold a library back."""
+    if SLOWING & os.environ.keys():
+        os.execve(
+            sys.executable,
+            [sys.executable, *sys.argv],
+            {name: os.environ[name] for name in os.environ.keys() - SLOWING},
+        )
 
 
 def job(function):

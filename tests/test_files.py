@@ -45,6 +45,11 @@ VARIANTS = {
     "repeated header": TEXT.replace("\nGentoo", f"\n{HEADER}\nGentoo", 1),
     "totals": f"{TEXT}Total,,,,,1437000,,,\n\nSource: Palmer Station\n",
     "bare totals": f"{TEXT},,,,,1437000,,,\n",
+    "units row": f"{HEADER}\n,,mm,mm,mm,g,,,\n{BODY}",
+    "units in cells": CLEAN.assign(bill_length_mm=CLEAN.bill_length_mm.map("{} mm".format, na_action="ignore")).to_csv(
+        index=False
+    ),
+    "odd but valid utf-8": TEXT.replace(",2007,", ",👩‍🔧 ✅ Fânâ,"),
     "row numbers": CLEAN.to_csv(),
     "letter case": TEXT.replace("Adelie", "ADELIE ", 5).replace(",male", ",Male", 9),
     "header case": TEXT.replace("species", "SPECIES").replace("body_mass_g", "Body_Mass_G"),

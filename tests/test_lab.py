@@ -49,7 +49,7 @@ def test_the_batched_path_equals_fitting_each_sample():
 
     world = rf.lab.World(sample=sample, best=lambda frame: np.sin(np.pi * frame.x))
     run = rf.lab.study(world, "y ~ x + I(x^2)", 25, reps=3).runs.iloc[-1]
-    fit = rf.fit("y ~ x + I(x^2)", samples[-1])
+    fit = rf.fit("y ~ x + I(x^2)", next(own for own in reversed(samples) if len(own) == 25))
     close(
         run[["loo", "loo_low", "loo_high", "trace", "x"]],
         [fit.risk().value, fit.risk().low, fit.risk().high, fit.risk("trace").value, fit.coef["x"]],

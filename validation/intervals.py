@@ -85,14 +85,18 @@ def dependent():
     ]
     for name, count, loss, right in [*cases, ("a series of 300", 300, "squared", "x")]:
         in_time = right == "x"
-        new = series(rng, 100_000) if in_time else clustered(rng, 4000, loss).assign(firm=-1)
+        new = None if loss == "squared" else clustered(rng, 20_000, loss).drop(columns="firm")
 
         def experiment(rng, count=count, loss=loss, right=right, in_time=in_time, new=new):
             data, unit = (
                 (series(rng, count), {"time": "t"}) if in_time else (clustered(rng, count, loss), {"cluster": "firm"})
             )
             fit = rf.fit(f"y ~ {right}", data, loss=loss, **unit)
-            true = fit.risk(data=new, unseen="average").value
+            if loss == "squared":  # the inputs and the noise have variance 1, and the slope of x is 1
+                at = fit.predict({"x": [0, 1, 0], "z": [0, 0, 1], "firm": -1}, unseen="average").estimate
+                true = 1 + at[0] ** 2 + (at[1] - at[0] - 1) ** 2 + (at[2] - at[0]) ** 2
+            else:
+                true = fit.risk(data=new).value
             return {
                 "covered": covers(fit.risk(), true),
                 "risk": fit.risk().value,

@@ -11,7 +11,6 @@ from scipy.special import digamma, zeta
 
 from riskfit.data.blocks import Block
 from riskfit.data.quantiles import summed_quantiles
-from riskfit.errors import RiskfitError
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.linalg import Array

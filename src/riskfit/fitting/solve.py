@@ -26,19 +26,27 @@ from riskfit.solvers.trust import trust_region
 
 def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = TOLERANCE) -> Solution:
     """`warm` is a solution in the same coordinates: for other rows, or for another strength."""
-    objective, separation = problem.objective, find_separation(problem)
+    objective = problem.objective
+    same_rows = warm is not None and warm.problem.base is problem.base
+    # Along a path the rows and the free columns stay the same, so what was not found before is not there now.
+    plain = (
+        same_rows
+        and warm is not None
+        and warm.objective.pins is None
+        and bool((warm.problem.free == problem.free).all())
+    )
+    separation = None if plain else find_separation(problem)
     start = problem.start if warm is None else warm.minimum.theta
     if separation is not None:
         objective = replace(objective, data=problem.coordinates.data(problem.raw.map(separation.limited)))
-    if problem.model.quadratic and problem.partial and objective.size <= min(problem.n, 3000):
+    if problem.model.quadratic and problem.partial and objective.l1 is None and objective.size <= min(problem.n, 3000):
         objective = objective.expanded(start)
     averager, directions = problem.averager, None
-    if averager is not None and (separation is not None or problem.partial):
+    if averager is not None and (separation is not None or problem.partial) and not plain:
         directions = _open_directions(objective, problem.free, rotated=problem.coordinates.rotation is not None)
     if directions is not None:
         objective = replace(objective, pins=_pins(objective, directions, start))
     try:
-        same_rows = warm is not None and warm.problem.base is problem.base
         known = warm.minimum.sums if warm is not None and same_rows else None
         pilot = problem.pilot if warm is None and separation is None else None
         minimum = _minimise(objective, start, known, pilot, tolerance)

@@ -135,6 +135,8 @@ def rates(noise: str, seed: int, n: int = 25, reps: int = 1000) -> Taught:
     for name, theory, colour in (("sd of a slope", table.index**-0.5, BLUE), ("estimation", 4 / table.index, ORANGE)):
         axes.loglog(table.index, table[name], "o", color=colour, label=name.replace("estimation", "estimation error"))
         axes.loglog(table.index, theory, color=colour, linewidth=1, label="1/√n" if colour == BLUE else "p/n")
+    axes.set_xticks(table.index, [*map(str, table.index)])
+    axes.minorticks_off()
     label(axes, "Errors against the number of rows", "n")
     return table, figure
 

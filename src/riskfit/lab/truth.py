@@ -11,40 +11,80 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from riskfit.data.blocks import Block, Dataset
 from riskfit.data.sources import open_source
+from riskfit.data.table import Source
 from riskfit.errors import RiskfitError
 from riskfit.fitting.balls import norm_of, solve_in_ball
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.lab.worlds import World
+from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.strategies.binding import Request, bind
 from riskfit.strategies.design import Design
+from riskfit.strategies.formula.design import FormulaDesign
+
+MOST_BAYES_CELLS = 12_000_000
 
 
 class Population:
     def __init__(self, world: World, size: int, seed: int) -> None:
-        self.world = world
+        self.world, self.seed = world, seed
+        self._bayes: dict[Loss, float] = {}
         self.frame = world.sample(size, np.random.default_rng([seed, 2**32]))
         self.source = open_source(self.frame)
-        best = np.asarray(world.best(self.frame), dtype=np.float64)
-        if best.ndim and len(best) != len(self.frame):
-            raise RiskfitError(f"The world's best prediction has {len(best):,} values for {len(self.frame):,} rows.")
-        self.best = best if best.ndim else np.full(len(self.frame), best)
+        self.best = self._best(self.frame)
+
+    def _best(self, frame: pd.DataFrame) -> Array:
+        best = np.asarray(self.world.best(frame), dtype=np.float64)
+        if best.ndim and len(best) != len(frame):
+            raise RiskfitError(f"The world's best prediction has {len(best):,} values for {len(frame):,} rows.")
+        return best if best.ndim else np.full(len(frame), best)
+
+    def _bayes_risk(self, design: Design, loss: Loss) -> float:
+        """From several further samples: its error would shift every run's true risk alike."""
+        if loss not in self._bayes:
+            outcome = FormulaDesign(
+                description="",
+                response=design.response,
+                classes=design.classes,
+                intercept=True,
+                numeric=(),
+                atoms=(),
+                terms=(),
+            )
+            rng, risks = np.random.default_rng([self.seed, 2**33]), []
+            for _ in range(max(1, min(20, MOST_BAYES_CELLS // self.frame.size))):
+                frame = self.world.sample(len(self.frame), rng)
+                block = _rows(outcome, open_source(frame), loss)
+                risks.append(loss.value(block.y, _link(loss, self._best(frame)[block.index])).mean())
+            self._bayes[loss] = float(np.mean(risks))
+        return self._bayes[loss]
 
     def seen_by(self, design: Design, loss: Loss) -> Truth:
         """The population in one design's columns."""
-        block = bind(design, self.source, Request(loss.outcome), learn=False, unseen="average").data.gather()
-        best = self.best[block.index]
-        if loss.link.name != "identity":
-            best = np.clip(best, 1e-15, np.inf if loss.link.name == "log" else 1 - 1e-15)
-        eta = loss.link.of(best)
-        bayes = float(loss.value(block.y, eta).mean()) if self.world.bayes is None else self.world.bayes
-        block = replace(block, y=best) if loss.predicts_mean else block
+        block = _rows(design, self.source, loss)
+        eta, bayes = _link(loss, self.best[block.index]), self.world.bayes
+        if bayes is None:
+            learnt = loss.settings().get("learnt")  # then each run has a loss of its own
+            bayes = float(loss.value(block.y, eta).mean()) if learnt else self._bayes_risk(design, loss)
+        block = replace(block, y=loss.link.mean(eta)) if loss.predicts_mean else block
         return Truth(block, bayes, bayes - float(loss.value(block.y, eta).mean()))
+
+
+def _rows(design: Design, source: Source, loss: Loss) -> Block:
+    return bind(design, source, Request(loss.outcome), learn=False, unseen="average").data.gather()
+
+
+def _link(loss: Loss, best: Array) -> Array:
+    inside = (
+        best if loss.link.name == "identity" else np.clip(best, 1e-15, np.inf if loss.link.name == "log" else 1 - 1e-15)
+    )
+    return loss.link.of(inside)
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,12 @@ def literal(text: object, most: int = 44) -> str:
     return (shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[1 - most // 2 :]}").replace("$", r"\$")
 
 
-def label(axes: Any, title: str, x: str = "", y: str = "") -> None:
+def label(axes: Any, title: str, x: str = "", y: str = "", *, below: bool = False) -> None:
     axes.set_title(title, loc="left", fontsize=11)
     axes.set(xlabel=x, ylabel=y)
-    if axes.get_legend_handles_labels()[0]:
+    if below:
+        axes.figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    elif axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False, fontsize=9)
 
 

@@ -18,7 +18,7 @@ from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, intervals,
 from riskfit.state import State
 
 MOST_COEFFICIENTS = 40
-MOST_EFFECTS = 9
+MOST_EFFECTS = 8
 MOST_POINTS = 3000
 
 
@@ -31,14 +31,16 @@ def coefficients(fit: Any, state: State) -> Figure:
     slopes = table[(table.index.get_level_values(-1) != "Intercept") & (table["estimate"] != 0)]
     table = slopes if len(slopes) else table
     shown = table.head(MOST_COEFFICIENTS)
+    colours = [BLUE if clear else GREY for clear in shown["low"] * shown["high"] > 0]
     figure, (axes,) = panels(height=1.4 + 0.28 * len(shown))
-    intervals(axes, [*map(text.name_of, shown.index)], shown["estimate"], shown["low"], shown["high"])
+    intervals(axes, [*map(text.name_of, shown.index)], shown["estimate"], shown["low"], shown["high"], colours)
+    axes.secondary_yaxis("right").set_yticks(range(len(shown)), [text.figure(value, 3) for value in shown["estimate"]])
     axes.axvline(0, color=GREY, linewidth=1)
     figure.suptitle(
         "Coefficients, with 95% intervals" + f" (the first {len(shown)} of {len(table):,})" * (len(shown) < len(table)),
         fontsize=11,
     )
-    axes.set_xlabel("estimate, in each column's own units")
+    axes.set_xlabel("estimate, in each column's own units (blue if clear of 0)")
     return figure
 
 
@@ -47,8 +49,9 @@ def effects(fit: Any, state: State) -> Figure:
     grids = list(islice(effect_grids(design), MOST_EFFECTS))
     if not grids:
         raise RiskfitError("The model has no input whose effect could be drawn.")
-    figure, panel = panels(len(grids), across=2 if len(grids) in (2, 4) else 3, height=3.3)
+    figure, panel = panels(len(grids), across=2, height=3.1)
     for axes, (name, grid) in zip(panel, grids, strict=True):
+        axes.sharey(panel[0])
         predicted = fit.predict(grid, "band", unseen="average", offset=0.0 if "offset" in state.facts.roles else None)
         classes = state.estimator.classes[: len(COLOURS)]
         x = pd.to_datetime(grid[name], unit="D") if name in design.dates and name in design.numeric else grid[name]
@@ -73,7 +76,7 @@ def effects(fit: Any, state: State) -> Figure:
         if design.classes is None
         else "probability"
         if state.estimator.classes
-        else f"{outcome} = {literal(design.classes[-1], 20)}",
+        else f"{outcome} = {literal(design.classes[-1], 20)}, {'score' if fit.loss.name == 'hinge' else 'probability'}",
         fontsize=10,
     )
     figure.suptitle("Each input's effect, others held typical (95% simultaneous bands)", fontsize=11)
@@ -131,6 +134,7 @@ def path(fit: Any, state: State) -> Figure:
         "The candidates' scores",
         {"df": "effective degrees of freedom", "strength": "penalty strength"}.get(key, literal(key)),
         _risk_name(state),
+        below=True,
     )
     return figure
 
@@ -174,7 +178,7 @@ def learning_curve(fit: Any, state: State) -> Figure:
     axes.set_xscale("log")
     axes.set_xticks(curve["n"], [f"{n:,}" for n in curve["n"]])
     axes.xaxis.set_minor_formatter(NullFormatter())
-    label(axes, "Risk on new data, by the size of the training set", "rows", _risk_name(state))
+    label(axes, "Risk on new data, by the size of the training set", "rows", _risk_name(state), below=True)
     return figure
 
 
@@ -196,11 +200,11 @@ def influence(fit: Any, state: State) -> Figure:
     shown = np.union1d(order[:200], np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int))
     figure, (axes,) = panels()
     axes.scatter(rows["leverage"].iloc[shown], rise[shown], s=14, color=BLUE, alpha=0.5, linewidths=0)
-    for at in order[:4]:
+    for rank, at in enumerate(order[:4]):
         axes.annotate(
             literal(rows.index[at], 16),
             (rows["leverage"].iloc[at], rise[at]),
-            (4, 2),
+            (4, 2) if rank % 2 else (4, -9),
             textcoords="offset points",
             fontsize=9,
         )

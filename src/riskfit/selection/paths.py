@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.data.blocks import Block
-from riskfit.data.progress import task
+from riskfit.data.progress import task, track
+from riskfit.data.summing import add
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.balls import reference_strength
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
+from riskfit.inference.resampling import fold_views
 from riskfit.inference.rowwise import leave_rows_out
 from riskfit.inference.units import Units, leave_units_out
 from riskfit.linalg import LEVERAGE_ONE, Array, invert
@@ -25,6 +27,8 @@ TOLERANCE = 1e-7  # along the path; the chosen fit is solved in full
 # One step treats the lasso's active set as fixed, so its curve jumps whenever a column enters. Averaging its optimism
 # over about this much of log strength keeps the choice from following those jumps.
 SMOOTHING = 0.25
+CROWDED = 0.3  # active columns to a row
+REFEREE_SEED = 2**31 + 7  # not the outer folds' own
 
 
 class Point(NamedTuple):
@@ -83,15 +87,45 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
                 or last.train < 1e-9 * points[0].train
             ):
                 break
-            if (
-                last.strength < best.strength / 2
-                and min(point.loo for point in points[-3:]) > best.loo + (best.loo - best.train) / 4
+            if last.strength < best.strength / 2 and min(point.loo for point in points[-3:]) > best.loo + max(
+                (best.loo - best.train) / 4, 2 * best.se
             ):
                 # Columns that help only together enter late, so the far end is looked at before giving up.
                 far_end = _far_end(problem, solution) if far_end is None else far_end
                 if far_end > last.loo:
                     break
-    return _smoothed(points)
+    points = _smoothed(points)
+    crowded = min(points, key=lambda point: point.loo).df > CROWDED * problem.n * max(problem.model.outputs, 1)
+    return _refereed(problem, points, units) if crowded else points
+
+
+def _refereed(problem: Problem, points: list[Point], units: Units | None) -> list[Point]:
+    """With many active columns one step is noisy, so its curve is averaged with that of real folds."""
+    totals, mass, loss = np.zeros(len(points)), 0.0, problem.model.loss
+    for fit_view, score_view in track(
+        fold_views(units, 10, REFEREE_SEED, problem.bound.census.n_given), "Checking on folds"
+    ):
+        if (held := problem.base.data.map(score_view)).sum(len) is None:
+            continue
+        fold, solution, thetas = problem.on_rows(fit_view), None, []
+        fold = replace(fold, penalty_n=np.sqrt(fold.n / problem.n) * problem.penalty_n)  # the noise in a score is as √n
+        fold = replace(fold, base=fold.base.expanded(fold.start)) if problem.base.expansion else fold
+        try:
+            for point in points:
+                solution = solve(replace(fold, strength=point.strength), solution, tolerance=TOLERANCE)
+                thetas.append(solution.minimum.theta)
+        except NoOptimumError:
+            return points
+
+        def losses(block: Block, thetas: list[Array] = thetas) -> tuple[Array, float]:
+            return np.array(
+                [block.total(loss.value(block.y, problem.model.eta(block, own))) for own in thetas]
+            ), block.masses.sum()
+
+        totals, mass = add((totals, mass), held.sum(losses))
+    return [
+        point._replace(loo=float(point.loo + total / mass) / 2) for point, total in zip(points, totals, strict=True)
+    ]
 
 
 def _far_end(problem: Problem, warm: Solution) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -73,7 +74,7 @@ class Doubt(Exception):
 
 
 def _bare(text: str) -> str:
-    text = re.sub(_ORNAMENTS, "", text.replace("−", "-"))
+    text = re.sub(_ORNAMENTS, "", unicodedata.normalize("NFKC", text).replace("−", "-"))
     return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
 
 
@@ -112,6 +113,11 @@ def convert(name: str, column: Any, options: ReadOptions, decimal: str | None, n
 def _numbers(
     name: str, cells: list[str], stated: str | None, usual: str | None, notes: list[str]
 ) -> dict[Any, Any] | None:
+    unit = re.fullmatch(r".*\d ?([^\W\d_][^\d\s]{0,7})", cells[0])
+    if unit and len(set(cells)) > 8 and all(cell.endswith(unit[1]) for cell in cells):
+        found = _numbers(name, amounts := [cell.removesuffix(unit[1]).strip() for cell in cells], stated, usual, notes)
+        notes += [f"Read {name} as numbers, in {unit[1]}."] * bool(found)
+        return found and {cell: found[amount] for cell, amount in zip(cells, amounts, strict=True)}
     if not any(pattern.fullmatch(_bare(cells[0])) for pattern in _NUMBERS.values()):
         return None
     bare = [_bare(cell) for cell in cells]

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from riskfit.data.files.cells import MISSING
 from riskfit.data.files.options import ReadOptions
 from riskfit.errors import RiskfitError
 
@@ -31,9 +32,12 @@ def find_layout(start: bytes, name: str, options: ReadOptions) -> Layout:
     import charset_normalizer
     import clevercsv
 
-    encoding = options.encoding or getattr(
-        charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS).best(), "encoding", None
+    # Text that is valid UTF-8 is almost never anything else, however odd it looks.
+    matches = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=1.0)
+    best = min(
+        matches, key=lambda match: b"\0" in start[:100] or "utf_8" not in match.could_be_from_charset, default=None
     )
+    encoding = options.encoding or getattr(best, "encoding", None)
     if encoding is None:
         raise RiskfitError(f"{name} is not text in an encoding that can be recognised. Name it with --encoding.")
     try:
@@ -73,7 +77,19 @@ def find_layout(start: bytes, name: str, options: ReadOptions) -> Layout:
     notes += [f"Read as {encoding}; --encoding changes that."] * (
         not options.encoding and not encoding.startswith(("utf", "ascii"))
     )
+    if len(sample) > 5 and _is_units(sample[0], sample[1:]):
+        at, sample = next(place for place, (cells, _) in enumerate(rows) if cells is sample[0]), sample[1:]
+        notes.append(f"Skipped line {rows[at][1]}, which gives units.")
     return Layout("utf_8" if encoding == "ascii" else encoding, separator, quote, rows[at][1], names, sample, notes)
+
+
+def _is_units(row: list[str], rest: list[list[str]]) -> bool:
+    """Short words above the numeric columns, and nothing above the others."""
+    numeric = {at for cells in rest for at, cell in enumerate(cells) if _NUMBER.fullmatch(cell)}
+    units = {at: cell for at, cell in enumerate(row) if cell not in (*MISSING, "-")}
+    return bool(units) and all(
+        at in numeric and len(cell) < 16 and not cell.lstrip("+-$€£(.")[:1].isdigit() for at, cell in units.items()
+    )
 
 
 def _header(rows: list[list[str]], name: str, *, guess: bool) -> int:

@@ -48,7 +48,9 @@ def without_footer(table: pa.Table, notes: list[str]) -> pa.Table:
             if isinstance(cell, str) and pc.sum(pc.equal(column, cell)).as_py() == 1
         ]
         remark = (
-            len(cells) == len(once) == 1 and table.num_columns > 1 and re.search(r"[^\W\d]{2}.*[\s:]|^[#*(]", once[0])
+            len(cells) == len(once) == 1
+            and table.num_columns > 1
+            and re.search(r"[^\W\d]{2}.*[\s:]|^[#*(]|^\W+$", once[0])
         )
         label = once[0] if remark else next(filter(_TOTAL.fullmatch, once), None)
         if cells and label is None:
