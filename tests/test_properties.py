@@ -36,7 +36,7 @@ def test_order_units_names_and_labels_do_not_matter(name, penalty):
     before = changed.copy()
     one = rf.fit(f"{outcome} ~ x + z + g", DATA, loss=loss, weights="w", penalty=penalty)
     other = rf.fit(f"{outcome} ~ `new name` + z + g", changed, loss=loss, weights="w", penalty=penalty)
-    close(other.predict(changed).sort_index(), one.predict(DATA), 1e-5)
+    close(other.predict(changed).sort_index()[["estimate", "se"]], one.predict(DATA)[["estimate", "se"]], 1e-5)
     close(list(vars(other.risk()).values()), list(vars(one.risk()).values()), 1e-5)
     pd.testing.assert_frame_equal(changed, before)
 

@@ -96,8 +96,10 @@ def test_stack(pair):
 
 def test_rescaling_centres_only_dense_columns(pair):
     matrix, full = pair
-    assert_array_equal(matrix.shiftable, (full < 0).any(axis=0) & (full != 0).all(axis=0))
-    shift, scale = full.mean(axis=0) * matrix.shiftable, np.linspace(1, 3, full.shape[1])
+    shift, scale = (
+        full.mean(axis=0) * ((full < 0).any(axis=0) & (full != 0).all(axis=0)),
+        np.linspace(1, 3, full.shape[1]),
+    )
     assert_same(matrix.rescaled(shift, scale), (full - shift) / scale)
     assert_same(matrix.rescaled(shift, np.ones_like(scale)), full - shift)
 

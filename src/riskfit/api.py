@@ -14,13 +14,14 @@ import numpy as np
 
 from riskfit import persistence
 from riskfit.data.table import Source, is_frame
-from riskfit.errors import RiskfitError, choice, quiet, whole
+from riskfit.errors import RiskfitError, choice, whole
 from riskfit.losses import as_loss
 from riskfit.losses.kinked import Kinked
 from riskfit.penalties import as_penalty
 from riskfit.result import new_data
 from riskfit.result.comparison import Comparison
 from riskfit.result.fit import Fit
+from riskfit.runtime import quiet
 from riskfit.selection.recipe import Candidate, Recipe, plan, run, shared_inputs, source_of
 from riskfit.state import State
 from riskfit.strategies.binding import Request

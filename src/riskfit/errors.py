@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import wraps
 from math import inf
 from numbers import Integral, Real
-from typing import Any, ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+from typing import Any
 
 
 class RiskfitError(ValueError):
@@ -85,16 +81,3 @@ def choice(kind: str, value: Any, known: Iterable[str]) -> str:
 def inert(text: str) -> str:
     """Text that cannot move a terminal's cursor or change its colours: control characters are spelt out."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def quiet(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Run without NumPy's warnings. Overflow and 0/0 are found in the results, and reported in the user's terms."""
-
-    @wraps(function)
-    def quietly(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        import numpy as np
-
-        with np.errstate(all="ignore"):
-            return function(*arguments, **options)
-
-    return quietly

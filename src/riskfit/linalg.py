@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
+from riskfit.runtime import blas
+
 Array = NDArray[Any]
 
 
@@ -18,10 +20,12 @@ class Inverse:
     """The inverse of a positive definite matrix, as root @ root.T."""
 
     root: Array
+    triangular: bool = False  # upper
 
     @cached_property
     def matrix(self) -> Array:
-        return self.root @ self.root.T
+        with blas.parallel(self.root.size * len(self.root) / 2):
+            return self.root @ self.root.T
 
     def solve(self, values: Array) -> Array:
         return self.root @ (self.root.T @ values)
@@ -33,10 +37,15 @@ def invert(matrix: Array) -> Inverse | None:
         return Inverse(matrix)
     if not np.isfinite(matrix.trace()):
         return None
-    upper, failed = lapack.dpotrf(matrix.T, clean=True)
-    if failed:
-        return None
-    return Inverse(lapack.dtrtri(upper, overwrite_c=True)[0])
+    with blas.parallel(len(matrix) ** 3 / 2):
+        upper, failed = lapack.dpotrf(matrix.T, clean=True)
+        return None if failed else Inverse(lapack.dtrtri(upper, overwrite_c=True)[0], triangular=True)
+
+
+def product(left: Array, right: Array) -> Array:
+    """Of two matrices that may be large."""
+    with blas.parallel(left.size * right.shape[1]):
+        return left @ right
 
 
 def unit_diagonal(matrix: Array) -> tuple[Array, Array]:

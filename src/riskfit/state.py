@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from riskfit.errors import Diagnostic, RiskfitError
@@ -16,6 +15,7 @@ from riskfit.inference.estimator import Estimator
 from riskfit.inference.noise import learn_noise
 from riskfit.linalg import Array
 from riskfit.regret.estimation import estimation_error
+from riskfit.runtime import quiet
 from riskfit.selection.recipe import Recipe, Result
 
 
@@ -103,8 +103,7 @@ class State:
         if name not in self.summaries:
             analysis = self.analysis if self.analysis is not None and name in _WITHOUT_A_PASS else self.rows()
             try:
-                with np.errstate(all="ignore"):
-                    self.summaries[name] = SUMMARIES[name](analysis)
+                self.summaries[name] = quiet(SUMMARIES[name])(analysis)
             except RiskfitError as error:
                 self.summaries[name] = error
         if isinstance(found := self.summaries[name], RiskfitError):

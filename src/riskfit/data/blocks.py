@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from riskfit.data.matrix import BLOCK_CELLS, Matrix, Rows
+from riskfit.data.matrix import BLOCK_CELLS, DenseMatrix, Matrix, Rows
 from riskfit.data.summing import stable_order, sum_in_order, sum_on_threads
 from riskfit.data.table import Source
 from riskfit.linalg import Array
+from riskfit.runtime import blas
 
 Total = TypeVar("Total")
 
@@ -159,7 +160,9 @@ class Dataset:
     def sum(self, function: Callable[[Block], Total]) -> Total:
         """Add up `function` over the non-empty blocks, in row order, as `summing.add` does; None if there are none."""
         if self._only_block is not None:
-            return sum_in_order(function, [self._only_block] if len(self._only_block) else [])
+            n_rows, width = self._only_block.X.shape
+            with blas.parallel(n_rows * width**2 * isinstance(self._only_block.X, DenseMatrix)):
+                return sum_in_order(function, [self._only_block] if n_rows else [])
         return sum_together([self], function)
 
     def collect(self, function: Callable[[Block], Array]) -> Array:
@@ -190,7 +193,12 @@ class Dataset:
 
     def sample(self, share: float, seed: int = 0) -> Dataset:
         """About this share of the rows, chosen by their positions, so that any storage gives the same ones."""
-        return self if share >= 1 else self.where(lambda block: uniform(block.index, seed) < share)
+        stored = self.storage
+        if share >= 1 or self.steps or (isinstance(stored, Part) and stored.index is not None):
+            return self if share >= 1 else self.where(lambda block: uniform(block.index, seed) < share)
+        if isinstance(stored, Part):
+            return Dataset(_sampled(stored, 0, share, seed))
+        return Dataset(replace(stored, encode=lambda table: _sampled(stored.encode(table), table.start, share, seed)))
 
     def gather(self) -> Block:
         """Every row in one block. This copies, so it is for a few rows or for solvers that need them all."""
@@ -218,6 +226,12 @@ def uniform(positions: Array, seed: int) -> Array:
     state = (positions.astype(np.uint64) + np.uint64((seed * 0x632BE59BD9B4E019 + 1) % 2**64)) * _ODD
     state = (state ^ (state >> np.uint64(31))) * _ODD
     return (state >> np.uint64(11)).view(np.int64) / 2.0**53
+
+
+def _sampled(part: Part, start: int, share: float, seed: int) -> Part:
+    """The other rows are never built."""
+    chosen = np.flatnonzero(uniform(np.arange(start, start + part.n_rows), seed) < share)
+    return Part(len(chosen), lambda rows: part.load(chosen[rows]), part.block_rows, chosen + start)
 
 
 def _load(part: Part, steps: Sequence[Callable[[Block], Block]], rows: Rows) -> Block:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,7 +15,10 @@ from riskfit.linalg import Array, Inverse
 Rows = slice | Array
 
 # A block of this many cells stays in cache, and is long enough that NumPy's overhead per call does not count.
-BLOCK_CELLS = 400_000
+BLOCK_CELLS = 600_000
+
+
+_local = threading.local()
 
 
 def dense_block_rows(width: int) -> int:
@@ -64,12 +69,7 @@ class Matrix(ABC):
 
     @abstractmethod
     def rescaled(self, shift: Array, scale: Array) -> Matrix:
-        """(X − shift) / scale. The shift is 0 outside `shiftable`."""
-
-    @property
-    @abstractmethod
-    def shiftable(self) -> Array:
-        """Which columns can be centred: neither the intercept, nor one that is stored sparsely."""
+        """(X − shift) / scale. The shift is 0 for the intercept, and for columns that are stored sparsely."""
 
     @classmethod
     @abstractmethod
@@ -103,6 +103,8 @@ class DenseMatrix(Matrix):
     def dot(self, theta: Array) -> Array:
         if not self.intercept:
             return self.values @ theta
+        if not theta[1:].any():
+            return np.full((len(self.values), *theta.shape[1:]), theta[0])
         product = self.values @ theta[1:]
         product += theta[0]
         return product
@@ -116,7 +118,9 @@ class DenseMatrix(Matrix):
             root, scaled = np.ones(len(self.values)), self.values
         elif weights.min(initial=0.0) >= 0:
             root = np.sqrt(weights)
-            scaled = self.values * root[:, None]
+            scaled = np.multiply(
+                self.values, root[:, None], out=_scratch(self.values.shape, self.values.strides[0] == 8)
+            )
         else:
             return self.tdot(self.dense() * weights[:, None])
         inner = scaled.T @ scaled
@@ -132,8 +136,16 @@ class DenseMatrix(Matrix):
         return DenseMatrix(self.values * self.values, self.intercept).tdot(weights)
 
     def quad(self, inverse: Inverse) -> Array:
-        whitened = self.dot(inverse.root)
-        return np.vecdot(whitened, whitened)
+        first, root = int(self.intercept), inverse.root
+        # |Xr + c|² = |Xr|² + 2 X(rc) + |c|², which spares adding the intercept's row to every row of Xr.
+        forms = self.values @ (2 * root[1:] @ root[0]) + root[0] @ root[0] if first else np.zeros(len(self.values))
+        strips = 1 + root.shape[1] // 100 if inverse.triangular else 1  # a triangle's zeros are skipped
+        for start, stop in pairwise(root.shape[1] * at // min(strips, 4) for at in range(min(strips, 4) + 1)):
+            depth = stop if inverse.triangular else len(root)
+            whitened = _scratch((len(forms), stop - start), False)
+            np.matmul(self.values[:, : depth - first], root[first:depth, start:stop], out=whitened)
+            forms += np.vecdot(whitened, whitened)
+        return np.maximum(forms, 0.0, out=forms)
 
     def ranges(self) -> tuple[Array, Array]:
         ones = np.ones(int(self.intercept))
@@ -147,14 +159,23 @@ class DenseMatrix(Matrix):
             values /= scale[first:]
         return DenseMatrix(values, self.intercept)
 
-    @property
-    def shiftable(self) -> Array:
-        return np.arange(self.shape[1]) >= self.intercept
-
     @classmethod
     def stack(cls, parts: Sequence[Matrix]) -> DenseMatrix:
         dense = [part for part in parts if isinstance(part, DenseMatrix)]
         return DenseMatrix(np.concatenate([part.values for part in dense]), dense[0].intercept)
+
+
+def _scratch(shape: tuple[int, ...], by_column: bool) -> Array:
+    """This thread's room for one block's temporary.
+
+    Fresh memory must be paged in, which Dask's workers do each time.
+    """
+    size = shape[0] * shape[1]
+    if size > 2 * BLOCK_CELLS or size < 10_000:
+        return np.empty(shape, order="F" if by_column else "C")
+    if not hasattr(_local, "room"):
+        _local.room = np.empty(2 * BLOCK_CELLS)
+    return _local.room[:size].reshape(shape, order="F" if by_column else "C")
 
 
 def _take_columns(values: Array, columns: Array) -> Array:

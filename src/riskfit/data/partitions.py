@@ -10,8 +10,9 @@ from typing import Any
 import dask
 
 from riskfit.data.progress import task
-from riskfit.data.summing import add, serial_blas, sum_in_order
+from riskfit.data.summing import add, sum_in_order
 from riskfit.data.table import PIECE_ROWS, Table
+from riskfit.runtime import blas
 
 FAN_IN = 8
 
@@ -33,7 +34,7 @@ class DaskSource:
         """Each with its first row's position. Dask splits the rows anew for each choice of columns."""
         wanted = tuple(name for name in self._frame.columns if str(name) in columns) or tuple(self._frame.columns[:1])
         if wanted not in self._splits:
-            parts = self._frame[list(wanted)].to_delayed()
+            parts = (self._frame if len(wanted) == len(self._frame.columns) else self._frame[list(wanted)]).to_delayed()
             starts = accumulate(dask.compute(*map(dask.delayed(len), parts)), initial=0)
             self._splits[wanted] = list(zip(parts, starts, strict=False))
         return self._splits[wanted]
@@ -66,7 +67,7 @@ def _table(frame: Any, start: int) -> Table:
 
 def _on_partition(work: _Work, frame: Any, start: int) -> Any:
     table = _table(frame, start)
-    with serial_blas():
+    with blas.serial():
         return sum_in_order(
             work.function, (table.rows(slice(at, at + PIECE_ROWS)) for at in range(0, len(table), PIECE_ROWS))
         )

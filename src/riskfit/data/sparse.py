@@ -201,12 +201,6 @@ class SparseMatrix(Matrix):
         _kernels().scale_entries(values, *self._entries[1:], 1.0 / scale[self._first :])
         return replace(self, numbers=numbers, values=values)
 
-    @property
-    def shiftable(self) -> Array:
-        shiftable = np.zeros(self.width, bool)
-        shiftable[self.dense_at[self._first :]] = True
-        return shiftable
-
     @classmethod
     def stack(cls, parts: Sequence[Matrix]) -> SparseMatrix:
         sparse = [part for part in parts if isinstance(part, SparseMatrix)]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from riskfit.runtime import blas
 
 Piece = TypeVar("Piece")
 Total = TypeVar("Total")
@@ -79,37 +78,6 @@ def thread_count() -> int:
     return min(cores, int(asked)) if asked.isdigit() and int(asked) > 0 else cores
 
 
-@cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread while any caller is inside: its idle threads would spin against ours."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limit: Any = None
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._limit = _controller().limit(limits=1, user_api="blas")
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-serial_blas = _SerialBlas()
-
-
 def sum_in_order(function: Callable[[Piece], Total], pieces: Iterable[Piece]) -> Total:
     """Sum on this thread. Overflow is left to show in the totals, which their users check."""
     total: Any = None
@@ -130,7 +98,7 @@ def sum_on_threads(function: Callable[[Piece], Total], pieces: Sequence[Piece]) 
         mine = pieces[share * len(pieces) // threads : (share + 1) * len(pieces) // threads]
         return sum_in_order(function, (piece for piece in mine if not abandoned.is_set()))
 
-    with serial_blas(), ThreadPoolExecutor(threads - 1) as pool:
+    with blas.serial(), ThreadPoolExecutor(threads - 1) as pool:
         try:
             others = [pool.submit(run, share) for share in range(1, threads)]
             total = run(0)

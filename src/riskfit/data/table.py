@@ -46,13 +46,13 @@ class Table:
         fetched: dict[str, Column] = {}
 
         def fetch(name: str) -> Column:
-            if name in fetched:
-                return fetched[name]
             if name not in places:
                 alike = [other for other in names if folded(other) == folded(name)] if any_case else []
                 if len(alike) != 1:
                     raise unknown("column", name, names)
-                return fetch(alike[0])
+                (name,) = alike
+            if name in fetched:
+                return fetched[name]
             if len(places[name]) > 1:
                 raise RiskfitError(f"The data has {len(places[name])} columns named {name!r}. Rename or drop one.")
             column = read(name, places[name][0])

@@ -141,9 +141,11 @@ def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
     width, outputs = len(design.names), max(model.outputs, 1)
     _check_width(bound, model, penalty)
     sparse = design.sparse or isinstance(bound.rows.source.head.array, SparseMatrix)
-    shiftable = (np.arange(width) > 0) & design.intercept
-    if sparse:
-        shiftable &= bound.data.sum(lambda block: [block.X.shiftable])[0] if design.ranges().low[1:].any() else False
+    shiftable = np.zeros(width, bool)
+    for group in (
+        design.groups[1:] if design.intercept and not isinstance(bound.rows.source.head.array, SparseMatrix) else ()
+    ):
+        shiftable[group.start : group.stop] = not (sparse and group.has_factor)
     coordinates = Coordinates.tamed(design.ranges(), shiftable)
     rough = [
         (group.term, _padded(group.roughness, group.start, width))
@@ -153,7 +155,11 @@ def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
     sizes = None if penalty is None else _penalty_sizes(bound, coordinates, penalty, [own for _, own in rough])
     bound_by = sum((own for _, own in rough), np.zeros(width)) + (0 if sizes is None else sizes)
     free = np.flatnonzero(bound_by == 0 if penalty is None or penalty.strength != 0 else np.ones(width))
-    cost = 1.0 if not bound.data.in_memory or n * width**2 < 2e6 else 1 + width * outputs / (300 if sparse else 12)
+    cost = (
+        1.0
+        if not bound.data.in_memory or n * width**2 < 2e6
+        else 1 + ((width * outputs / 300) ** 2 * (width > 600) if sparse else width * outputs / 12)
+    )
 
     def objective(coordinates: Coordinates) -> Objective:
         return Objective(model, coordinates.data(bound.data), n, coordinates.size * outputs, hessian_cost=cost)
@@ -161,10 +167,10 @@ def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
     base, start, pilot = objective(coordinates), _start(bound, model), None
     if model.quadratic and (width <= min(n, 3000) or penalty is None):
         base = base.expanded(start)
-    elif not (
-        sparse or isinstance(model.loss, Kinked) or hasattr(bound.rows.source, "is_remote")
-    ) and bound.census.n_rows > max(40_000, 400 * width * outputs):
-        pilot = _pilot(base, bound.census.n_rows)
+    elif not (isinstance(model.loss, Kinked) or hasattr(bound.rows.source, "is_remote")) and bound.census.n_rows > max(
+        40_000, 400 * width * outputs
+    ):
+        pilot = _pilot(base, bound, coordinates)
     gram = _free_gram(base, pilot, free)
     chosen = full_rank(coordinates, bound.data, gram, free, rotate=len(free) == width and not (sparse and width > 200))
     _check_rows(n, len(np.intersect1d(chosen.kept, free)))
@@ -293,12 +299,16 @@ def _penalty_sizes(bound: Bound, coordinates: Coordinates, penalty: Penalty, rou
     return sizes
 
 
-def _pilot(base: Objective, n_rows: int) -> Objective:
-    block = base.data.sample(max(10_000, 100 * base.size, min(n_rows / 25, 4e6 / base.size)) / n_rows).gather()
+def _pilot(base: Objective, bound: Bound, coordinates: Coordinates) -> Objective:
+    n_rows = bound.census.n_rows
+    share = max(10_000, 100 * base.size, min(n_rows / 25, 4e6 / base.size)) / n_rows
+    block = coordinates.data(bound.data.sample(share)).gather()
     scaled = replace(
         block, weight=(1.0 if block.weight is None else block.weight) * np.full(len(block), base.n / block.masses.sum())
     )
-    return replace(base, data=Dataset.of(scaled, 5000), hessian_cost=max(base.hessian_cost, 3))
+    return replace(
+        base, data=Dataset.of(scaled, max(5000, len(block) // 2 + 1)), hessian_cost=max(base.hessian_cost, 3)
+    )
 
 
 def _free_gram(base: Objective, pilot: Objective | None, free: Array) -> Array:

@@ -64,6 +64,12 @@ class Solution:
     def sums(self) -> Sums:
         if self.minimum.inverse is not None and self.minimum.sums.curvature is not None:
             return self.minimum.sums
+        if self.minimum.nearby is not None:
+            (places, curvature), whole = self.minimum.nearby, self.problem.objective
+            used = whole.places(np.searchsorted(self.problem.coordinates.kept, self.coordinates.kept))
+            if np.isin(used, places).all():
+                at = np.searchsorted(places, used)
+                return self.minimum.sums._replace(curvature=curvature.take(at, axis=0).take(at, axis=1))
         return self.objective.sums(Ask(self.theta, hessian=True))
 
     @cached_property

@@ -13,7 +13,7 @@ from riskfit.fitting.kinks import minimise_kinked, smoothed
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.separation import Separation, find_separation, place
 from riskfit.fitting.solution import Solution
-from riskfit.linalg import Array, independent_columns, invert, null_vectors, smallest_pivot
+from riskfit.linalg import Array, Inverse, independent_columns, invert, null_vectors, smallest_pivot
 from riskfit.losses.kinked import Kinked
 from riskfit.losses.regression import Squared
 from riskfit.objective.model import Model
@@ -22,6 +22,8 @@ from riskfit.solvers.lasso import on_working_set, proximal_newton
 from riskfit.solvers.newton import TOLERANCE, newton
 from riskfit.solvers.runs import Diverged, Minimum, run_alone
 from riskfit.solvers.trust import trust_region
+
+ROUGH = 1e-9  # a solution to this tolerance is one of many on a path, and a Hessian from nearby will do for it
 
 
 def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = TOLERANCE) -> Solution:
@@ -50,6 +52,8 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
         known = warm.minimum.sums if warm is not None and same_rows else None
         pilot = problem.pilot if warm is None and separation is None else None
         minimum = _minimise(objective, start, known, pilot, tolerance)
+        if tolerance < ROUGH and not problem.model.quadratic:
+            minimum = minimum._replace(nearby=None)
     except NoOptimumError as error:
         raise explained(problem, error) from None
     if averager is not None and directions is not None:
@@ -96,11 +100,14 @@ def _minimise(
     if pilot is not None:
         pilot = replace(pilot, l2=objective.l2)
         try:
-            start, _, inverse, _ = _minimise(pilot, start, None, None, 1e-5)
+            start, _, inverse, *_ = _minimise(pilot, start, None, None, 1e-5)
         except NoOptimumError:
             inverse = None  # a sample can be separated where the data is not
     elif known is not None and known.curvature is not None and objective.hessian_cost > 2:
         inverse = objective.invert(known.hessian)
+    elif objective.hessian_cost >= 20 and not model.outputs and model.loss.limits is not None:
+        sizes = objective.data.sum(lambda block: block.X.squares(block.masses * model.local(block, start).bend))
+        inverse = Inverse(np.diag((sizes + (0 if objective.l2 is None else objective.l2) + 1e-9 * sizes[0]) ** -0.5))
     try:
         return run_alone(objective, newton(objective, start, inverse, tolerance=tolerance))
     except NoOptimumError as error:

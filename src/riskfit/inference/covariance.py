@@ -12,7 +12,7 @@ from riskfit.data.summing import Keyed
 from riskfit.errors import RiskfitError
 from riskfit.fitting.solution import Solution
 from riskfit.inference.rowwise import OneStep, Rowwise
-from riskfit.linalg import Array, Inverse, psd_root, unit_diagonal
+from riskfit.linalg import Array, Inverse, product, psd_root, unit_diagonal
 from riskfit.losses.base import LikelihoodLoss
 from riskfit.objective.local import times
 
@@ -47,12 +47,6 @@ def blind_directions(solution: Solution, directions: Array | None = None) -> Arr
     return joined * np.sqrt(solution.sums.dispersion)
 
 
-def sandwich(solution: Solution, meat: Array) -> Array:
-    bread = solution.inverse.matrix
-    matrix = bread @ meat @ bread
-    return (matrix + matrix.T) / 2
-
-
 def row_covariance(solution: Solution, rows: Rowwise, kind: str) -> Covariance:
     def meat(block: Block) -> Array:
         if kind == "HC2":
@@ -62,8 +56,9 @@ def row_covariance(solution: Solution, rows: Rowwise, kind: str) -> Covariance:
         return local.outer(times(block.weight, local.slope))
 
     left = residual_df(solution, rows)
-    matrix = sandwich(solution, rows.meat if kind == "HC3" else solution.data.sum(meat))
-    matrix *= solution.n / left if kind == "HC1" else 1.0
+    bread = solution.inverse.matrix
+    matrix = product(rows.bread_meat if kind == "HC3" else product(bread, solution.data.sum(meat)), bread)
+    matrix = (matrix + matrix.T) * (solution.n / left / 2 if kind == "HC1" else 0.5)
     return Covariance(kind, matrix, np.array(left), blind_directions(solution, rows.blind))
 
 

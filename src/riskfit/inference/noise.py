@@ -88,7 +88,7 @@ def _log_sizes(rows: Block) -> tuple[Array, Array]:
     for strength in (1e6 * n, 300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.03):
         objective = Objective(model, Dataset.of(rows), n, size, l2=strength * np.sign(np.arange(size)))
         try:
-            theta, _, inverse, _ = run_alone(objective, newton(objective, theta, tolerance=1e-14))
+            theta, _, inverse, *_ = run_alone(objective, newton(objective, theta, tolerance=1e-14))
         except NoOptimumError:
             break
         assert inverse is not None

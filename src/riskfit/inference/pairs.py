@@ -164,7 +164,7 @@ def auc(held: HeldOut, loss: Loss, level: float) -> Estimate:
 def _slope_fit(loss: Loss, block: Block) -> tuple[Array, Local, Any]:
     objective = Objective(Model(loss), Dataset.of(block, 65_536), block.masses.sum(), block.X.shape[1])
     try:
-        theta, _, inverse, _ = run_alone(objective, newton(objective, np.eye(objective.size)[-1], tolerance=1e-12))
+        theta, _, inverse, *_ = run_alone(objective, newton(objective, np.eye(objective.size)[-1], tolerance=1e-12))
     except NoOptimumError:
         raise RiskfitError(
             "The calibration slope has no finite value: the predictions are constant, or never wrong."

@@ -14,7 +14,7 @@ from riskfit.fitting.refits import refit_cap, refit_rows
 from riskfit.fitting.solution import Solution
 from riskfit.inference.estimates import Moments, pair_variance
 from riskfit.inference.held_out import HeldOut, Piece
-from riskfit.linalg import Array
+from riskfit.linalg import Array, product
 from riskfit.losses.kinked import Kinked
 from riskfit.objective.local import times
 
@@ -133,7 +133,7 @@ class Rowwise:
     limit_loss: float  # summed, with separated rows at their limit
     df: float
     trace: float  # tr(J K⁻¹) / n
-    meat: Any  # HC3's
+    bread_meat: Any  # H⁻¹ times HC3's middle
     fourth: float  # Σ |u|⁴ of the whitened scores in it
     autocorrelation: float
     fingerprint: Array
@@ -204,8 +204,10 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         one, beyond_cap = OneStep(solution, rows), len(rows) - len(worst)
         left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
     assert left_out is not None
-    products, own = (sums.meat, fourth) if left_out.products is None else left_out[1:]
-    pairs = pair_variance(solution.inverse.matrix @ products, own, n) if intervals else 0.0
+    bread_meat = product(solution.inverse.matrix, sums.meat) if intervals else None
+    pairs = 0.0 if bread_meat is None else pair_variance(bread_meat, fourth, n)
+    if left_out.products is not None:
+        pairs = pair_variance(product(solution.inverse.matrix, left_out.products), left_out.own, n)
     alone = [np.concatenate(part) for part in zip(*sums.alone, strict=True)] or [
         np.empty(0, int),
         np.empty((0, len(solution.theta))),
@@ -216,7 +218,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         df=float(sums.df) + (0 if solution.separation is None else _open_count(solution)),
         trace=float(sums.trace / n),
         fourth=float(fourth),
-        meat=sums.meat,
+        bread_meat=bread_meat,
         autocorrelation=float(sums.neighbours[0] / (sums.neighbours[1] or np.inf)),
         fingerprint=sums.fingerprint,
         moments=left_out.moments,

@@ -11,12 +11,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from riskfit import api, penalties
-from riskfit.errors import choice, quiet
+from riskfit.errors import choice
 from riskfit.lab import worlds
 from riskfit.lab.studies import Study, study
 from riskfit.losses.base import normal_density
 from riskfit.report import text
 from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, label, panels
+from riskfit.runtime import quiet
 
 
 @dataclass(frozen=True, repr=False)

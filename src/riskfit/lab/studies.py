@@ -16,8 +16,8 @@ from joblib import Parallel, delayed
 from riskfit import api
 from riskfit.data.progress import track
 from riskfit.data.sources import open_source
-from riskfit.data.summing import serial_blas, thread_count
-from riskfit.errors import RiskfitError, quiet, whole
+from riskfit.data.summing import thread_count
+from riskfit.errors import RiskfitError, whole
 from riskfit.fitting.solution import Solution
 from riskfit.lab.batched import least_squares
 from riskfit.lab.truth import Population, Truth, decomposed
@@ -25,6 +25,7 @@ from riskfit.lab.worlds import World
 from riskfit.losses import as_loss
 from riskfit.penalties import Penalty, as_penalty
 from riskfit.report import text
+from riskfit.runtime import blas, quiet
 from riskfit.strategies.binding import Request, bind
 from riskfit.strategies.formula.design import FormulaDesign
 
@@ -102,7 +103,7 @@ def study(
     parallel = Parallel(
         count if slow == 0 or slow >= PROCESSES_FROM else 1, "threading" if slow == 0 else "loky", return_as="generator"
     )
-    with serial_blas():
+    with blas.serial():
         found = parallel(delayed(trials[at].run)(first, min(reps, first + trials[at].chunk)) for at, first in chunks)
         parts = zip(track(found, "Simulating", total=len(chunks)), chunks, strict=True)
         runs = pd.concat(

@@ -14,6 +14,7 @@ from riskfit.inference.analysis import Analysis
 from riskfit.inference.estimates import Estimate, Spread, critical
 from riskfit.regret.estimation import EstimationError, best_in_class
 from riskfit.regret.reference import DEFAULT, Contest
+from riskfit.runtime import quiet
 from riskfit.selection.comparing import check_comparable, difference, held_alike
 from riskfit.selection.recipe import Candidate, Recipe, run
 
@@ -55,14 +56,14 @@ class Regret:
     @cached_property
     def approximation(self) -> Estimate:
         """A lower bound, so `high` is infinite. It has been detected if `low` is above 0."""
-        with np.errstate(all="ignore"):
-            gap = self._gap()
+        gap = self._gap()
         if gap is None or not np.isfinite(gap.value):
             return Estimate(0.0, np.nan, 0.0, np.inf)
         return Estimate(
             max(gap.value, 0.0), gap.se, max(gap.value - critical(self.level, gap.df) * gap.se, 0.0), np.inf
         )
 
+    @quiet
     def _gap(self) -> Spread | None:
         given = self._reference
         if given is None:
@@ -84,8 +85,7 @@ class Regret:
     def shrinkage(self) -> float:
         """What the penalty adds to the best risk in the class: 0 without one, and NaN with too few rows to tell."""
         objective = self._analysis().solution.objective
-        with np.errstate(all="ignore"):
-            return 0.0 if objective.l1 is None and objective.l2 is None else self._contest.shrinkage()
+        return 0.0 if objective.l1 is None and objective.l2 is None else quiet(lambda: self._contest.shrinkage())()
 
     @property
     def advice(self) -> str:

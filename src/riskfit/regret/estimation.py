@@ -54,7 +54,7 @@ class EstimationError(NamedTuple):
 def estimation_error(analysis: Analysis) -> EstimationError:
     solution, rows, out = analysis.solution, analysis.rows, analysis.units_out
     if out is None:
-        products, fourth, count = solution.inverse.matrix @ rows.meat, rows.fourth, solution.n
+        products, fourth, count = rows.bread_meat, rows.fourth, solution.n
     else:
         sizes = np.vecdot(out.influence, out.influence)
         products, fourth, count = out.influence.T @ out.influence, sizes @ sizes, len(sizes)

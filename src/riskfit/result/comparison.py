@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from riskfit.errors import quiet
 from riskfit.report import text
 from riskfit.result.fit import Fit
+from riskfit.runtime import quiet
 from riskfit.selection.comparing import compare_analyses
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from riskfit import persistence
 from riskfit.data.files.writing import write_frames
-from riskfit.errors import Diagnostic, RiskfitError, number, quiet
+from riskfit.errors import Diagnostic, RiskfitError, number
 from riskfit.inference.analysis import FOLDS
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.criteria import hessian_and_scores
@@ -25,6 +25,7 @@ from riskfit.regret.decomposition import Regret
 from riskfit.regret.estimation import RowsNeeded
 from riskfit.report import text
 from riskfit.result import new_data, risks
+from riskfit.runtime import quiet
 from riskfit.selection.comparing import check_comparable, difference, held_alike
 from riskfit.state import State
 

@@ -88,7 +88,7 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
             ):
                 break
             if last.strength < best.strength / 2 and min(point.loo for point in points[-3:]) > best.loo + max(
-                (best.loo - best.train) / 4, 2 * best.se
+                (best.loo - best.train) / 4, 3 * best.se * np.sqrt(last.df / problem.n)
             ):
                 # Columns that help only together enter late, so the far end is looked at before giving up.
                 far_end = _far_end(problem, solution) if far_end is None else far_end

@@ -21,11 +21,11 @@ def on_working_set(objective: Objective, theta: Array, sums: Sums, inner: Inner,
     """`sums` are those at the starting θ, which is usually the solution for a larger penalty."""
     l1 = objective.l1
     assert l1 is not None
-    working, found = (theta != 0) | (l1 == 0), None
+    working, found, nearby = (theta != 0) | (l1 == 0), None, None
     while True:
         pull = np.abs(objective.gradient(sums, theta)) / np.where(l1 > 0, l1, np.inf)
         if found is not None and not (pull[~working] > 1 + 1e-9).any():
-            return Minimum(theta, sums, duals=found.duals)
+            return Minimum(theta, sums, duals=found.duals, nearby=nearby)
         # The sequential strong rule: a column's pull seldom grows faster than the penalty shrinks.
         likely = np.flatnonzero(~working & (pull > np.clip(2 - pull.max(), 0.85, 1.0)))
         working[likely[np.argsort(-pull[likely])[: max(50, working.sum())]]] = True
@@ -37,6 +37,7 @@ def on_working_set(objective: Objective, theta: Array, sums: Sums, inner: Inner,
         if part is not objective and part.expansion is None:
             part = replace(part, data=part.data.held(objective.n * len(columns)))
         found = inner(part, theta[places])
+        nearby = None if found.nearby is None else (places, found.nearby[1])
         theta = np.zeros(objective.size)
         theta[places] = found.theta
         if len(places) == objective.size:
@@ -51,13 +52,16 @@ def proximal_newton(objective: Objective, theta: Array, tolerance: float) -> Run
     previous = np.inf
     for _ in range(MOST_STEPS):
         if here.curvature is not None:
-            hessian = np.ascontiguousarray(objective.penalised(here.curvature))
+            hessian, nearby = (
+                np.ascontiguousarray(objective.penalised(here.curvature)),
+                (np.arange(len(theta)), here.curvature),
+            )
         gradient, enough = objective.gradient(here, theta), goal(objective, here, tolerance)
         target = _quadratic_minimum(hessian, gradient, theta, l1, enough)
         step = target - theta
         decrement = step @ hessian @ step
         if decrement <= enough or objective.model.quadratic:
-            return Minimum(target, objective.sums(Ask(target)) if objective.expansion else here)
+            return Minimum(target, objective.sums(Ask(target)) if objective.expansion else here, nearby=nearby)
         refresh = objective.hessian_cost <= 2 or decrement > 0.05 * previous
         theta, here = yield from line_search(objective, theta, here, step, decrement, refresh)
         previous = decrement

@@ -55,14 +55,21 @@ def newton(
         done = decrement <= enough or rounding
         if done and (fresh or not exact):
             return Minimum(theta + step, here, inverse if fresh else None)
-        ending = exact and (done or 0 < decrement * rate <= enough)
-        refresh = not constant and (objective.hessian_cost <= 2 or rate > (0.1 if fresh else 0.02) or ending)
+        ending = exact and (
+            decrement * 30 <= enough if objective.hessian_cost >= 20 else done or 0 < decrement * rate <= enough
+        )
+        refresh = not constant and (ending or _worth_refreshing(objective.hessian_cost, rate, len(updates), fresh))
         moved, there = yield from line_search(objective, theta, here, step, decrement, refresh)
         change = objective.gradient(there, moved) - gradient
         if not constant and change @ (moved - theta) > 0:
             updates.append((moved - theta, change))
         theta, here, previous = moved, there, decrement
     raise Diverged(step)
+
+
+def _worth_refreshing(cost: float, rate: float, reuses: int, fresh: bool) -> bool:
+    """A very costly Hessian waits until cheap passes have cost half as much."""
+    return cost <= 2 or (rate > (0.1 if fresh else 0.02) and (cost < 20 or reuses > cost / 2))
 
 
 def _check_bounded(

@@ -16,6 +16,7 @@ class Minimum(NamedTuple):
     sums: Sums  # at θ, to within the solver's tolerance
     inverse: Inverse | None = None  # of the Hessian there, if the solver has it
     duals: Array | None = None  # for a kinked loss, minus each row's subgradient
+    nearby: tuple[Array, Array] | None = None  # some places in θ, and their curvature at a θ close to this one
 
 
 class Diverged(NoOptimumError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -52,6 +53,10 @@ class ColumnGroup:
     stop: int
     parts: tuple[FactorCoding | NumberCoding, ...]
     roughness: Array | None = None  # for a `smooth` term, each column's penalty at a strength of 1
+
+    @property
+    def has_factor(self) -> bool:
+        return any(isinstance(part, FactorCoding) for part in self.parts)
 
 
 class CellTerm(NamedTuple):
@@ -228,6 +233,11 @@ def same_term(one: str, other: object) -> bool:
 
 def label_codes(labels: tuple[Any, ...], known: tuple[Any, ...]) -> Array:
     """Where each label is among the known ones, or −1. Case and spacing count only where they tell labels apart."""
+    return _label_codes(labels, known, bool(labels) and isinstance(labels[0], bool))
+
+
+@lru_cache(64)  # each block of rows asks the same. `truths` keeps True apart from 1
+def _label_codes(labels: tuple[Any, ...], known: tuple[Any, ...], truths: bool) -> Array:
     exact = {str(label): at for at, label in enumerate(known)}
     codes = [exact.get(str(label), -1) for label in labels]
     if -1 in codes:

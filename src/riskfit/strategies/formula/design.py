@@ -144,7 +144,7 @@ class FormulaDesign(Design):
                 atom = replace(atom, bounds=(span.low, span.high))
             atoms.append(atom)
         design = replace(self, atoms=tuple(atoms))
-        dummies = sum(group.stop - group.start for group in design.groups if _has_factor(group))
+        dummies = sum(group.stop - group.start for group in design.groups if group.has_factor)
         if len(set(design.names)) < len(design.names):
             twice = {name for name in design.names if design.names.count(name) > 1}
             raise RiskfitError(f"Two coefficients would be named {listing(twice)}. Rename that column.")
@@ -165,9 +165,9 @@ class FormulaDesign(Design):
 
     def block_rows(self, table: Table) -> int:
         if not self.sparse:
-            return 2 * dense_block_rows(len(self.names))
+            return dense_block_rows(len(self.names))
         stored = sum(np.prod([part.width for part in _numbers(group)]) for group in self.groups)
-        return 2 * sparse_block_rows(len(self.names), stored=float(stored))
+        return sparse_block_rows(len(self.names), stored=float(stored))
 
     def _factor_column(self, atom: Atom, table: Table) -> Column:
         tree = atom.trees[0]
@@ -184,7 +184,7 @@ class FormulaDesign(Design):
             return values[0][None] if atom.basis is None else atom.basis.columns(*values).T
         own, labels = self._factor_column(atom, table).coded()
         lookup = label_codes(labels, atom.levels)
-        codes = lookup[own]
+        codes = own.astype(np.int32) if np.array_equal(lookup, np.arange(len(lookup))) else lookup.take(own)
         if unseen == "error" and lookup.min() < 0 and codes.min() < 0:
             new = [repr(labels[code]) for code in np.unique(own[codes < 0])]
             raise RiskfitError(
@@ -198,13 +198,13 @@ class FormulaDesign(Design):
         values = [self._values(atom, table, unseen) for atom in self.atoms]
         has_unseen = unseen != "error" and any(own.ndim == 1 and own.min() < 0 for own in values)
         groups = list(zip(self.groups, self.layout.members, strict=True))[self.intercept :]
-        coded = [self.sparse and not has_unseen and _has_factor(group) for group, _ in groups]
+        coded = [self.sparse and not has_unseen and group.has_factor for group, _ in groups]
         spelt = [
             _spelt_out(group, [values[at] for at in members])
             for (group, members), is_coded in zip(groups, coded, strict=True)
             if not is_coded
         ]
-        dense = (np.concatenate(spelt) if spelt else np.empty((0, len(table)))).T
+        dense = (_stacked(spelt) if spelt else np.empty((0, len(table)))).T
         codes = [
             one
             for (group, members), is_coded in zip(groups, coded, strict=True)
@@ -239,12 +239,24 @@ class FormulaDesign(Design):
         }
 
 
-def _has_factor(group: ColumnGroup) -> bool:
-    return any(isinstance(part, FactorCoding) for part in group.parts)
-
-
 def _numbers(group: ColumnGroup) -> list[Any]:
     return [part for part in group.parts if not isinstance(part, FactorCoding)]
+
+
+def _stacked(tables: Sequence[Array]) -> Array:
+    """One above the other.
+
+    Columns that lie evenly spaced in one array, as a pandas frame's often do, are not copied.
+    """
+    first = tables[0]
+    if len(tables) > 4 and first.base is not None and first.strides[1] == 8:
+        alike = all(
+            own.base is first.base and own.shape == (1, first.shape[1]) and own.strides[1] == 8 for own in tables
+        )
+        steps = set(np.diff([own.__array_interface__["data"][0] for own in tables]).tolist()) if alike else set()
+        if len(steps) == 1 and (step := steps.pop()) >= first.nbytes:
+            return np.lib.stride_tricks.as_strided(first, (len(tables), first.shape[1]), (step, 8), writeable=False)
+    return np.concatenate(tables)
 
 
 def _products(tables: Sequence[Array]) -> Array:
