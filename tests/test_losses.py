@@ -144,3 +144,17 @@ def test_a_proportion_with_counts_equals_its_trials():
         [other.risk().high, other.aic, other.risk(metric="auc").value],
     )
     assert len(one.rows()) == len(grouped)
+
+
+@pytest.mark.parametrize("penalty", [rf.lasso(0.05), rf.ridge(0.01), rf.lasso(), rf.ridge()])
+def test_a_kinked_fit_through_most_of_its_rows_is_not_flattered(penalty):
+    rng = np.random.default_rng(0)
+    fit = rf.fit(rng.normal(size=(30, 60)), rng.normal(size=30), loss="absolute", penalty=penalty)
+    assert (fit.path.loo.min() if penalty.tuned else fit.risk().value) > 0.6  # no prediction beats 0.8 in truth
+
+
+def test_a_separated_hinge_fit_and_a_loss_with_no_value_are_explained():
+    with refused("separated by x"):
+        rf.fit("event ~ x", DATA.assign(event=DATA.x > 0), loss="hinge")
+    with refused("not finite at the start, in rows"):
+        rf.fit("y ~ x", DATA, loss=rf.loss("log(y) * (y - eta)^2"))

@@ -52,6 +52,8 @@ def open_source(data: Any, options: ReadOptions | None = None, *, whole: bool = 
         return open_dataset(data)
     if library == "polars" and hasattr(data, "collect"):
         raise RiskfitError("The data is a Polars LazyFrame. Call .collect() on it, or pass the path of its files.")
+    if isinstance(data, pd.Series) or (isinstance(data, list) and data and isinstance(data[0], dict)):
+        data = pd.DataFrame(data if isinstance(data, list) else [data])  # one row, or records
     attrs = data.attrs if isinstance(data, pd.DataFrame) and isinstance(data.attrs.get("doubts"), dict) else {}
     return MemorySource(
         Table.from_frame(data, any_case=bool(attrs), doubts=attrs.get("doubts")), attrs.get("notes", ())

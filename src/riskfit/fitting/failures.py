@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from riskfit.data.blocks import Block
 from riskfit.errors import NoOptimumError, RiskfitError, listing
 from riskfit.fitting.problem import Problem
-from riskfit.linalg import unit_diagonal
+from riskfit.linalg import Array, unit_diagonal
 from riskfit.objective.sums import Ask
 from riskfit.solvers.runs import Diverged
 
 
 def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     design, model = problem.bound.design, problem.model
+    if len(rows := _not_finite(problem)):
+        remedy = "Choose other starting values" if problem.averager is None else "Check the loss, and those outcomes"
+        return NoOptimumError(
+            f"The loss or its slope is not finite at the start, in {problem.bound.list_rows(rows)}. {remedy}."
+        )
     if problem.averager is None:
         return NoOptimumError(
             f"{error} {_flat_parameters(problem)}Try starting values nearer the answer, or fewer parameters."
@@ -28,13 +34,21 @@ def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     named = listing(dict.fromkeys(terms)) or "the intercept"
     cause = (
         f"The outcomes are separated by {named}"
-        if model.loss.limits is not None
+        if model.loss.limits is not None or model.loss.outcome != "number"
         else f"The risk keeps falling along {named}"
     )
     return NoOptimumError(
         f"{cause}, so the coefficients have no finite estimate. "
         "Add a penalty such as rf.ridge() (--penalty ridge), or drop a term."
     )
+
+
+def _not_finite(problem: Problem) -> Array:
+    def rows(block: Block) -> list[Array]:
+        local = problem.model.local(block, problem.start)
+        return [block.index[~np.isfinite(local.value + local.slope.reshape(len(block), -1).sum(axis=1))][:1000]]
+
+    return np.concatenate(problem.base.data.sum(rows))
 
 
 def _flat_parameters(problem: Problem) -> str:

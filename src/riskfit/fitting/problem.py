@@ -102,10 +102,10 @@ class Problem:
         pilot = self.pilot and replace(self.pilot, model=model)
         return replace(self, base=replace(self.base, model=model, expansion=None), pilot=pilot)
 
-    def on_rows(self, view: Callable[[Block], Block], *, n: float | None = None) -> Problem:
+    def on_rows(self, view: Callable[[Block], Block]) -> Problem:
         """The same problem on the rows, with the counts, that a view leaves. Knots and scales stay as they were."""
         raw = self.raw.map(view)
-        n = raw.sum(lambda block: block.masses.sum()) if n is None else n
+        n = raw.sum(lambda block: block.masses.sum())
         if not n:
             raise RiskfitError("Leaving those rows out leaves none to fit. Use more rows, or more clusters.")
         raw = raw.held(n * self.coordinates.width) if n < self.n / 2 else raw
@@ -146,7 +146,10 @@ def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
         design.groups[1:] if design.intercept and not isinstance(bound.rows.source.head.array, SparseMatrix) else ()
     ):
         shiftable[group.start : group.stop] = not (sparse and group.has_factor)
-    coordinates = Coordinates.tamed(design.ranges(), shiftable)
+    ranges = design.ranges()
+    for at in np.flatnonzero(~np.isfinite(ranges.low) | ~np.isfinite(ranges.high)):
+        raise RiskfitError(f"The column {design.names[at]} overflows. Rescale the inputs that it is made of.")
+    coordinates = Coordinates.tamed(ranges, shiftable)
     rough = [
         (group.term, _padded(group.roughness, group.start, width))
         for group in design.groups

@@ -14,7 +14,7 @@ from riskfit.fitting.problem import Problem
 from riskfit.fitting.separation import Separation, find_separation, place
 from riskfit.fitting.solution import Solution
 from riskfit.linalg import Array, Inverse, independent_columns, invert, null_vectors, smallest_pivot
-from riskfit.losses.kinked import Kinked
+from riskfit.losses.kinked import Hinge, Kinked
 from riskfit.losses.regression import Squared
 from riskfit.objective.model import Model
 from riskfit.objective.sums import Ask, Objective, Sums
@@ -56,6 +56,8 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
             minimum = minimum._replace(nearby=None)
     except NoOptimumError as error:
         raise explained(problem, error) from None
+    if isinstance(problem.model.loss, Hinge) and problem.free.all() and minimum.sums.loss < 1e-7 * problem.n:
+        raise explained(problem, Diverged(minimum.theta))
     if averager is not None and directions is not None:
         theta = averager.settle(minimum.theta[None], directions[None])[0]
         if separation is not None:

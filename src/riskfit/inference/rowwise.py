@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit.data.blocks import Block, ByRow
 from riskfit.data.summing import add
-from riskfit.fitting.refits import refit_cap, refit_rows
+from riskfit.fitting.refits import kernel_fails, refit_cap, refit_groups, refit_rows
 from riskfit.fitting.solution import Solution
 from riskfit.inference.estimates import Moments, pair_variance
 from riskfit.inference.held_out import HeldOut, Piece
@@ -78,7 +78,7 @@ class OneStep:
         if model.loss.link.name == "identity":
             step = step / (np.sqrt(sums.dispersion * solution.n / sums.total_bend) or np.inf) * (not model.outputs)
         if isinstance(model.loss, Kinked):
-            flagged = (self.leverage > 0.9) | (step > 3) | has_thin_tail(solution)
+            flagged = (self.leverage > 0.9) | (step > 3)
         else:
             flagged = (decrement > (0.5 if model.convex else 0.05)) | (step > 1) | (self.leverage > 0.5)
         if not flagged.any():
@@ -87,15 +87,6 @@ class OneStep:
         flagged &= (decrement * np.maximum(step, 1) > 2e-5 * solution.n) | (self.leverage > 0.5) | (solution.n < 5000)
         flagged[self.alone[0]] = solution.averager is None or bool(model.outputs)
         return np.where(flagged, decrement + self.leverage, 0.0)
-
-
-def has_thin_tail(solution: Solution) -> bool:
-    """Whether too few rows lie beyond a kink for a kernel to see its curvature."""
-    loss = solution.model.loss
-    assert isinstance(loss, Kinked)
-    _, low, high = loss.kink(np.ones(1))
-    share = float(np.minimum(-low, high)[0] / (high - low)[0])
-    return 0 < share < 0.4 and solution.n * share <= 1.5 * solution.inverse.root.shape[1]
 
 
 def fingerprint(block: Block, eta: Array) -> Array:
@@ -166,15 +157,20 @@ def _fourth(one: OneStep, influence: Array) -> float:
 
 
 def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool = True) -> Rowwise:
+    """Without `intervals`, this scores one candidate of many."""
     cap, n = refit_cap(solution), solution.n
     _ = solution.sums, solution.leverage_inverse, solution.inverse  # before threads, or workers, each compute them
+
+    everyone = kernel_fails(solution) and (refits or not intervals)
 
     def on_block(block: Block) -> tuple[_Sums, float]:
         one, counts = OneStep(solution, block), block.counts
         local, doubt = one.local, one.doubt() if refits else None
         kept: Any = slice(None)
         doubted = []
-        if doubt is not None and doubt.any():
+        if everyone:
+            kept, doubted = np.empty(0, int), [(block, np.ones(len(block)))]
+        elif doubt is not None and doubt.any():
             worst = np.sort(np.argsort(-doubt)[: min(np.count_nonzero(doubt), cap + 1)])
             kept, doubted = np.delete(np.arange(len(block)), worst), [(block.rows(worst), doubt[worst])]
         slope = local.slope if local.slope.ndim == 1 else local.slope[:, 0]
@@ -197,8 +193,12 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
     left_out, refitted, failed, beyond_cap = sums.left_out, ByRow(np.empty(0, int), np.empty(0)), np.empty(0, int), 0
     if sums.doubted:
         rows, doubt = Block.stack([rows for rows, _ in sums.doubted]), np.concatenate([own for _, own in sums.doubted])
-        worst = np.sort(np.argsort(-doubt)[:cap])
-        etas = refit_rows(solution, rows.rows(worst))
+        worst = np.sort(np.argsort(-doubt)[: None if everyone else cap])
+        etas = (
+            refit_groups(solution, rows, max(cap, 10) if refits else 5)
+            if everyone
+            else refit_rows(solution, rows.rows(worst))
+        )
         solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
         refitted, failed = ByRow.of(rows.keys[worst[solved]], etas[solved]), rows.index[worst[~solved]]
         one, beyond_cap = OneStep(solution, rows), len(rows) - len(worst)

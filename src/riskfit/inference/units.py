@@ -11,7 +11,7 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.data.progress import track
 from riskfit.errors import NoOptimumError
-from riskfit.fitting.refits import TOLERANCE, refit_cap
+from riskfit.fitting.refits import TOLERANCE, kernel_fails, refit_cap
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference.batches import Batch, sum_over_units
@@ -138,6 +138,7 @@ def leave_units_out(
     influence[keys], thetas[keys], doubt[keys] = parts
     doubt /= solution.sums.dispersion or np.inf
     exact = model.quadratic and solution.objective.l1 is None
+    doubt += np.inf if kernel_fails(solution) else 0.0
     least = max(0.5 if model.convex else 0.05, 2e-4 * solution.n)
     doubted: list[int] = np.flatnonzero(doubt > least).tolist() if refits and not exact else []
     worst = sorted(doubted, key=lambda unit: -doubt[unit])[: min(refit_cap(solution), 100)]

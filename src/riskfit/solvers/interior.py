@@ -132,7 +132,9 @@ def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float
     mass, width = rows.mass, rows.high - rows.low
     l2 = 0.0 if objective.l2 is None else objective.l2
     residual = rows.at - rows.dot(theta)
-    typical = float(mass @ np.abs(residual) / mass.sum()) or float(np.abs(rows.at).max()) or 1.0
+    # A warm start may pass through every row, and the path must begin well inside.
+    sizes = np.abs(residual), 0.05 * np.abs(rows.at - np.median(rows.at))
+    typical = max(float(mass @ size / mass.sum()) for size in sizes) or float(np.abs(rows.at).max()) or 1.0
     above = np.clip(-rows.low, 0.02 * width, 0.98 * width)  # how far each dual is above its lower bound
     below = width - above
     over, under = np.maximum(residual, 0) + typical / 4, np.maximum(-residual, 0) + typical / 4
