@@ -10,6 +10,7 @@ from riskfit.data.blocks import Block
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.failures import explained
 from riskfit.fitting.kinks import minimise_kinked, smoothed
+from riskfit.fitting.posing import MOST_EXPANDED
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.separation import Separation, find_separation, place
 from riskfit.fitting.solution import Solution
@@ -41,7 +42,12 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
     start = problem.start if warm is None else warm.minimum.theta
     if separation is not None:
         objective = replace(objective, data=problem.coordinates.data(problem.raw.map(separation.limited)))
-    if problem.model.quadratic and problem.partial and objective.l1 is None and objective.size <= min(problem.n, 3000):
+    if (
+        problem.model.quadratic
+        and problem.partial
+        and objective.l1 is None
+        and objective.size <= min(problem.n, MOST_EXPANDED)
+    ):
         objective = objective.expanded(start)
     averager, directions = problem.averager, None
     if averager is not None and (separation is not None or problem.partial) and not plain:

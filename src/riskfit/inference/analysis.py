@@ -12,7 +12,8 @@ from riskfit.data.blocks import Block
 from riskfit.data.matrix import DenseMatrix
 from riskfit.errors import Diagnostic, RiskfitError, choice, whole
 from riskfit.fitting.balls import solve_in_ball
-from riskfit.fitting.problem import model_of, pose
+from riskfit.fitting.posing import pose
+from riskfit.fitting.problem import model_of
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference import clusters, covariance, resampling

@@ -12,7 +12,8 @@ import pandas as pd
 
 from riskfit.data.table import MemorySource, Source, Table, is_frame
 from riskfit.errors import RiskfitError, RiskfitWarning, choice
-from riskfit.fitting.problem import check_outcome, model_rows
+from riskfit.fitting.checks import check_outcome
+from riskfit.fitting.problem import model_rows
 from riskfit.inference.held_out import HeldOut, Piece
 from riskfit.inference.prediction import Predictor
 from riskfit.selection.recipe import source_of

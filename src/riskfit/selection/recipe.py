@@ -14,7 +14,8 @@ from riskfit.data.sources import open_source
 from riskfit.data.table import MemorySource, Source, is_frame
 from riskfit.errors import Diagnostic, RiskfitError, listing
 from riskfit.expressions import Name
-from riskfit.fitting.problem import Problem, model_of, pose
+from riskfit.fitting.posing import pose
+from riskfit.fitting.problem import Problem, model_of
 from riskfit.fitting.settings import for_outcomes, with_settings
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.fitting.balls import reference_strength, ridge_reference, solve_in_ball
+from riskfit.fitting.posing import MOST_EXPANDED
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
@@ -39,7 +40,7 @@ def tune(problem: Problem, units: Units | None, warm: Solution | None = None) ->
     if (
         is_tuned(problem)
         and problem.model.quadratic
-        and problem.base.size <= max(min(problem.n, 3000), 1200 * (not _has_l1(problem)))
+        and problem.base.size <= max(min(problem.n, MOST_EXPANDED), 1200 * (not _has_l1(problem)))
     ):
         problem = replace(problem, base=problem.base.expanded(problem.start))
     if problem.roughness:

@@ -13,6 +13,7 @@ from riskfit import expressions
 from riskfit.data.blocks import Dataset
 from riskfit.data.columns import to_column
 from riskfit.data.quantiles import summed_quantiles
+from riskfit.data.sparse import SparseMatrix
 from riskfit.data.summing import Span
 from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import Diagnostic, RiskfitError, choice, counted, listing
@@ -71,6 +72,10 @@ class Bound:
     @property
     def has_offset(self) -> bool:
         return "offset" in self.rows.roles or bool(self.design.offsets)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.design.sparse or isinstance(self.rows.source.head.array, SparseMatrix)
 
     def name_rows(self, positions: Sequence[int] | Array) -> list[Any]:
         return self.rows.source.head.name_rows(np.asarray(positions))
