@@ -14,7 +14,7 @@ from harness import as_users_run_it, design
 
 import riskfit as rf
 
-SHAPES = [(200, 5), (200, 50), (20_000, 5), (20_000, 100), (2_000_000, 5), (2_000_000, 50)]
+SHAPES = [(200, 5), (200, 50), (20_000, 5), (20_000, 100), (2_000_000, 5), (2_000_000, 30)]
 
 
 def seconds(run):

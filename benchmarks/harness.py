@@ -15,7 +15,7 @@ import numpy as np
 
 JOBS = {}
 SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"}
-PATIENCE = 4.0  # seconds of repeats for each timing
+PATIENCE = 2.0  # seconds of repeats for each timing
 
 
 def as_users_run_it():

@@ -103,3 +103,16 @@ def test_later_collinear_columns_are_set_aside():
 def test_bad_formulas_are_explained(formula, match):
     with refused(match):
         rf.fit(formula, DATA)
+
+
+def test_iso_text_can_be_the_time():
+    data = DATA.assign(day=pd.date_range("2024-01-01", periods=len(DATA)).astype(str)).sample(frac=1, random_state=0)
+    close(rf.fit("y ~ x", data, time="day").table(), rf.fit("y ~ x", DATA, time="t").table())
+
+
+@pytest.mark.parametrize("formula", ["y ~ text", "text ~ y"])
+@pytest.mark.parametrize("n", [100, 30_000])
+def test_a_stray_word_is_named_at_any_size_even_in_a_dropped_row(formula, n):
+    data = simulated(n).assign(text=lambda d: d.x.astype(str).mask(d.t == 7, "oops"), y=lambda d: d.y.mask(d.t == 7))
+    with refused("'text' holds numbers and also 'oops'"):
+        rf.fit(formula, data)

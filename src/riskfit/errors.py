@@ -15,7 +15,7 @@ class RiskfitError(ValueError):
 
 
 class NoOptimumError(RiskfitError):
-    """The objective has no finite minimum, or the solver could not reach it."""
+    """The objective has no finite minimum that the rows determine, or the solver could not reach it."""
 
 
 class RiskfitWarning(UserWarning):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from riskfit import api
-from riskfit.errors import RiskfitError
+from riskfit.errors import NoOptimumError, RiskfitError
 from riskfit.linalg import Array
 from riskfit.losses import as_loss
 
@@ -37,7 +38,13 @@ class _RiskEstimator(BaseEstimator):
         if sample_weight is not None:
             weights = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
             rows = {"counts" if (weights == np.rint(weights)).all() else "weights": weights}
-        self.fit_ = api.fit(X, y, loss=loss, penalty=self.penalty, intercept=self.fit_intercept, seed=self.seed, **rows)
+        fit = partial(api.fit, X, y, loss=loss, intercept=self.fit_intercept, seed=self.seed, **rows)
+        try:
+            self.fit_ = fit(penalty=None if self.penalty == "auto" else self.penalty)
+        except NoOptimumError:
+            if self.penalty != "auto":
+                raise
+            self.fit_ = fit(penalty="ridge")
         table = np.nan_to_num(self.fit_.coef.to_numpy()).reshape(-1, X.shape[1] + self.fit_intercept)
         return np.pad(table, ((0, 0), (int(not self.fit_intercept), 0)))
 
@@ -47,11 +54,9 @@ class _RiskEstimator(BaseEstimator):
 
 
 class RiskRegressor(RegressorMixin, _RiskEstimator):
-    """A linear model under any loss. As in `RidgeCV`, the default is a ridge penalty that leave-one-out tunes."""
+    """A linear model under any loss. The penalty "auto" is none, or a tuned ridge where there is no fit without."""
 
-    def __init__(
-        self, loss: Any = "squared", penalty: Any = "ridge", fit_intercept: bool = True, seed: int = 0
-    ) -> None:
+    def __init__(self, loss: Any = "squared", penalty: Any = "auto", fit_intercept: bool = True, seed: int = 0) -> None:
         self.loss, self.penalty, self.fit_intercept, self.seed = loss, penalty, fit_intercept, seed
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -68,10 +73,10 @@ class RiskRegressor(RegressorMixin, _RiskEstimator):
 
 
 class RiskClassifier(ClassifierMixin, _RiskEstimator):
-    """Logistic (multinomial for more than two classes), probit or hinge loss, with a tuned ridge penalty by default."""
+    """Logistic (multinomial for more than two classes), probit or hinge loss. The penalty is as in `RiskRegressor`."""
 
     def __init__(
-        self, loss: Any = "logistic", penalty: Any = "ridge", fit_intercept: bool = True, seed: int = 0
+        self, loss: Any = "logistic", penalty: Any = "auto", fit_intercept: bool = True, seed: int = 0
     ) -> None:
         self.loss, self.penalty, self.fit_intercept, self.seed = loss, penalty, fit_intercept, seed
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from riskfit.data.table import Table
-from riskfit.errors import RiskfitError, counted
+from riskfit.errors import NoOptimumError, RiskfitError, counted
 from riskfit.objective.model import Model
 from riskfit.penalties import Penalty
 from riskfit.strategies.binding import Bound
@@ -54,7 +54,7 @@ def check_width(bound: Bound, model: Model, penalty: Penalty | None) -> None:
 
 def check_rows(n: float, coefficients: int) -> None:
     if n <= max(coefficients, 1):
-        raise RiskfitError(
+        raise NoOptimumError(
             f"With {counted(n, 'row')} the model can fit every outcome exactly, so nothing can be said of new data. "
             "Use more rows, fewer terms, or a penalty such as rf.ridge()."
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import digamma, zeta
 
 from riskfit.data.blocks import Block
@@ -22,6 +23,7 @@ from riskfit.losses.written import Written
 from riskfit.strategies.binding import Bound
 
 Fitter = Callable[[Problem, Solution | None], Solution]
+SETTLED = 1e-9  # the squared change in theta, in standard errors
 MOST_THETA = 1e7  # beyond this the negative binomial is the Poisson
 
 
@@ -55,9 +57,9 @@ def with_settings(problem: Problem, fit: Fitter) -> tuple[Problem, Solution | No
     if isinstance(loss, NegativeBinomial) and loss.theta is None:
         solution, theta = fit(under(Poisson()), None), 1.0
         for _ in range(50):
-            previous, theta = theta, _likeliest_theta(solution, theta)
+            previous, (theta, information) = theta, _likeliest_theta(solution, min(theta, MOST_THETA / 1000))
             learnt = under(NegativeBinomial(theta, learnt=True))
-            if abs(1 / theta - 1 / previous) < 1e-9 / min(theta, 100):
+            if np.log(theta / previous) ** 2 * information < SETTLED and solution.model.loss.name == loss.name:
                 break
             solution = fit(learnt, solution)
         return learnt, solution
@@ -78,15 +80,15 @@ def _robust_scale(solution: Solution) -> float:
     return float(max(median / 0.6744897501960817, 0.01 * mean, 1e-12 * size) or 1.0)
 
 
-def _likeliest_theta(solution: Solution, theta: float) -> float:
-    """Newton's method on log θ, with the means held fixed."""
+def _likeliest_theta(solution: Solution, theta: float) -> tuple[float, float]:
+    """Newton's method on log θ, with the means held fixed. Also gives the information about log θ."""
 
     def derivatives(block: Block) -> Array:
         y, mean = (
             block.y,
             np.exp(solution.model.eta(block, solution.theta) + (0 if block.limit is None else block.limit)),
         )
-        distinct, codes = np.unique(y, return_inverse=True)
+        codes, distinct = pd.factorize(y)
         mass = np.bincount(codes, block.masses)
         first = mass @ (digamma(distinct + theta) - digamma(theta))
         first += block.total((mean - y) / (mean + theta) - np.log1p(mean / theta))
@@ -99,7 +101,7 @@ def _likeliest_theta(solution: Solution, theta: float) -> float:
         step = float(np.clip(-slope / bend, -2, 2)) if bend < 0 else 2 * np.sign(slope)
         theta = float(theta * np.exp(step))
         if theta > MOST_THETA / 100:
-            return MOST_THETA
-        if abs(step) < 1e-6:
+            return MOST_THETA, 1.0
+        if step**2 * abs(bend) < 1e-8:
             break
-    return theta
+    return theta, abs(bend)

@@ -27,7 +27,7 @@ from riskfit.solvers.newton import newton
 from riskfit.solvers.runs import run_alone
 
 PAIRS = 400_000
-PARTNERS = 8
+PARTNERS = 3
 MOST_CELLS = 30_000_000
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfit.errors import Diagnostic, counted, inert
+from riskfit.errors import Diagnostic, RiskfitError, counted, inert
 from riskfit.state import State
 
 MOST_SHOWN = 24
@@ -123,7 +123,11 @@ def coefficient_rows(state: State, level: float, *, everything: bool) -> tuple[l
 
 
 def risk_rows(state: State, level: float) -> list[list[str]]:
-    risk, constant, facts = state.optional("risk"), state.optional("constant"), state.facts
+    risk, facts = state.optional("risk"), state.facts
+    try:
+        constant = state.summary("constant")
+    except RiskfitError:  # there is none, or the data has since changed
+        constant = None
     new = f"on new {'data' if facts.new == 'row' else facts.new + 's'}"
     rows = [["on the training rows", figure(state.summary("train")), ""]]
     if risk is None:

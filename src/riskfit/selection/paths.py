@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.data.progress import task, track
-from riskfit.data.summing import add
+from riskfit.data.summing import add, sum_in_order
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.balls import reference_strength
 from riskfit.fitting.problem import Problem
@@ -240,6 +240,8 @@ def _spectral_path(problem: Problem, unpenalised: Problem, shape: Array) -> list
         loo = block.masses @ squares
         return np.array([df, train, loo, block.masses**2 / block.counts @ np.square(squares, out=squares)])
 
-    df, train, loo, second = problem.base.data.sum(on_block) / problem.n
+    df, train, loo, second = (
+        problem.base.data.sum(lambda block: sum_in_order(on_block, block.pieces(12 * STRENGTHS))) / problem.n
+    )
     se = np.sqrt(np.maximum(second - loo**2, 0) / (problem.n - 1))
     return [Point(*row) for row in np.column_stack([unit * ratios, df * problem.n, train, loo, se]).tolist()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -248,9 +249,15 @@ class _Labels:
         return _Labels(index)
 
 
+def _sorts_as_time(labels: Sequence[Any]) -> bool:
+    """As 2024-01-31, 2024-01 and 2024Q1 do, when all are spelt alike."""
+    shapes = {re.sub(r"\d", "0", str(label)) for label in labels}
+    return len(shapes) == 1 and shapes.pop().startswith("0000")
+
+
 def _units(rows: UsedRows, role: str) -> pd.Index:
     name, source = rows.roles[role], rows.source
-    if role == "time" and source.head[name].kind == "text":
+    if role == "time" and source.head[name].kind == "text" and not _sorts_as_time(source.head[name].labels or ()):
         raise RiskfitError(f"The time {name!r} holds text, whose order is unknown. Convert it to dates or numbers.")
 
     def present(table: Table) -> _Labels:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,13 +81,8 @@ def _outcomes(column: Column, table: Table, mass: Array, kind: str, has_counts: 
     if column.kind in ("text", "category") and kind == "number":
         labels = list(tally(column, mass))
         if all(isinstance(label, str) for label in labels):
-            words = [label for label in labels if not looks_numeric(label)]
-            if len(labels) > 2 and len(words) < len(labels) / 2:
-                raise RiskfitError(
-                    f"The outcome {column.name!r} holds numbers as "
-                    f"text{f', and {listing(map(repr, words))}' * bool(words)}. "
-                    "Convert it to numbers, with anything else marked as missing."
-                )
+            if len(labels) > 2 and np.mean([*map(looks_numeric, labels)]) > 0.5:
+                raise numbers_as_text(column.name, column.labels or (), factor=False)
             raise RiskfitError(
                 f"The outcome {column.name!r} holds labels ({listing(labels, most=4)}), but this loss needs numbers. "
                 f'Use loss="{"logistic" if len(labels) <= 2 else "multinomial"}".'
@@ -110,9 +106,23 @@ def tally(column: Column, mass: Array) -> dict[Any, float]:
     totals = np.bincount(codes, mass, len(labels))
     present = np.flatnonzero(totals)
     if len(present) > MOST_COLUMNS:
-        raise too_many_levels(column.name)
+        mostly_numbers = column.kind == "text" and np.mean([looks_numeric(labels[at]) for at in present[:200]]) > 0.9
+        stray = mostly_numbers and not all(map(looks_numeric, labels))
+        raise numbers_as_text(column.name, labels, factor=False) if stray else too_many_levels(column.name)
     listed = range(len(labels)) if column.kind == "category" and len(labels) <= 10 * MOST_COLUMNS else present
     return {labels[at]: totals[at] for at in listed}
+
+
+def numbers_as_text(name: str, labels: Iterable[Any], *, factor: bool) -> RiskfitError:
+    words = [repr(label) for label in labels if not looks_numeric(label)]
+    held = (
+        f"and also {listing(words)}. Correct that, or mark it as missing (--na)"
+        if words
+        else "as text. Convert it to numbers"
+    )
+    return RiskfitError(
+        f"Column {name!r} holds numbers {held}{f'; or write C({name}) to use it as a factor' * factor}."
+    )
 
 
 def too_many_levels(name: str) -> RiskfitError:

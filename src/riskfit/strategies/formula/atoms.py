@@ -14,7 +14,7 @@ from riskfit.expressions import FUNCTIONS, Call, Name, Node, Number, Operation, 
 from riskfit.expressions.evaluation import check
 from riskfit.expressions.settings import call_checked, constant
 from riskfit.linalg import Array
-from riskfit.strategies.census import looks_numeric, ordered_labels, too_many_levels
+from riskfit.strategies.census import looks_numeric, numbers_as_text, ordered_labels, too_many_levels
 from riskfit.strategies.design import MOST_COLUMNS
 from riskfit.strategies.formula import bases
 from riskfit.strategies.rows import UsedRows
@@ -125,7 +125,8 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
     levels = tuple(dict.fromkeys([*atom.levels, *mass]))
     shares = np.array([mass[level] for level in levels]) / sum(mass.values())
     implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "text"
-    doubts = _doubts(atom.label, levels, shares, implicit)
+    spelt = rows.source.head[atom.label].labels if implicit else None
+    doubts = _doubts(atom.label, levels, shares, spelt)
     if len(mass) == n > 20:
         raise RiskfitError(
             f"{atom.label!r} has a different label in every row, like an ID. Leave it out of the formula."
@@ -133,20 +134,19 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
     return replace(atom, levels=levels, shares=shares), doubts
 
 
-def _doubts(name: str, levels: tuple[str, ...], shares: Array, implicit: bool) -> list[Diagnostic]:
+def _doubts(name: str, levels: tuple[str, ...], shares: Array, spelt: tuple[Any, ...] | None) -> list[Diagnostic]:
+    """`spelt` is every label of a text column that became a factor without being asked to."""
     notes = []
     if len(levels) == 1:
         notes.append(
             Diagnostic("collinear", f"{name} is {levels[0]!r} in every row used, so it has no effect to estimate.")
         )
     numeric = np.array([looks_numeric(level) for level in levels])
-    if implicit and shares[numeric].sum() > 0.5:
-        words = [repr(level) for level, is_number in zip(levels, numeric, strict=True) if not is_number]
-        held = f"{name!r} holds numbers{f' and also {listing(words)}' if words else ' as text'}"
-        remedy = f"Correct it or mark it as missing (--na), or write C({name}) to use it as a factor."
-        if words and (numeric.sum() > 5 or shares[~numeric].sum() < 0.03):
-            raise RiskfitError(f"Column {held}. {remedy}")
-        notes.append(Diagnostic("text_numbers", f"{held}, and was used as a factor. {remedy if words else ''}".strip()))
+    if spelt is not None and shares[numeric].sum() > 0.5:
+        error = numbers_as_text(name, dict.fromkeys([*levels, *spelt]), factor=True)
+        if not all(map(looks_numeric, [*levels, *spelt])) and (numeric.sum() > 5 or shares[~numeric].sum() < 0.03):
+            raise error
+        notes.append(Diagnostic("text_numbers", f"{name} was used as a factor. {error}"))
     spellings: dict[str, list[str]] = {}
     for level in levels:
         spellings.setdefault(folded(level), []).append(repr(level))
