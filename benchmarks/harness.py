@@ -1,7 +1,10 @@
 """Timing riskfit and its peers in one run, and checking that their answers agree."""
 
+import contextlib
 import json
+import multiprocessing
 import os
+import queue
 import subprocess
 import sys
 import tempfile
@@ -11,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 
 JOBS = {}
@@ -80,6 +84,30 @@ def timed(run: Callable, patience=PATIENCE):
     return min(times), answer
 
 
+def _report(pickled, results):
+    run = cloudpickle.loads(pickled)
+    results.put(None)
+    for _ in range(2):
+        start = time.perf_counter()
+        answer = run()
+        results.put((time.perf_counter() - start, answer))
+
+
+def within(run, limit):
+    """Like `timed`, in a process of its own that is stopped once a call passes the limit. None if the first does."""
+    context = multiprocessing.get_context("spawn")
+    results = context.Queue()
+    process = context.Process(target=_report, args=(cloudpickle.dumps(run), results))
+    process.start()
+    found = []
+    with contextlib.suppress(queue.Empty):
+        results.get(timeout=60)
+        while len(found) < 2 and not (found and found[0][0] > 8):
+            found.append(results.get(timeout=limit + 1))
+    process.kill()
+    return min(found, key=lambda own: own[0], default=None)
+
+
 def peak(run):
     tracemalloc.start()
     run()
@@ -99,6 +127,8 @@ def race(name, ours, peers, *, memory=True):
     used = peak(ours) if memory else np.nan
     for peer, target, run, differ, allowed in peers:
         theirs, other = run() if isinstance(run, InR) else timed(run)
+        if theirs < 1.5 and not isinstance(run, InR):  # a second round of both evens out the machine's moods
+            seconds, theirs = min(seconds, timed(ours)[0]), min(theirs, timed(run)[0])
         found = np.nan if differ is None else differ(answer, other)
         if found > allowed:
             raise AssertionError(f"{name}: riskfit and {peer} disagree by {found:.1e}")

@@ -1,7 +1,7 @@
 """The path, its curve and the chosen fit. The gap is in the chosen models' loss on 20,000 new rows."""
 
 import numpy as np
-from harness import InR, Row, design, gap, job, timed
+from harness import InR, Row, design, gap, job, timed, within
 
 import riskfit as rf
 
@@ -21,7 +21,11 @@ def contest(name, shape, active, loss, penalty, target, peers):
         return fit.loss.value(new_y, beta[0] + new_X @ beta[1:]).mean()
 
     seconds, fit = timed(ours)
-    results = {peer: run() if isinstance(run := make(X, y), InR) else timed(run, 0) for peer, make in peers.items()}
+    results = {}
+    for peer, make in peers.items():  # one that is already slower than an earlier peer is stopped
+        limit = min((own[0] for own in results.values()), default=600)
+        if found := run() if isinstance(run := make(X, y), InR) else within(run, limit):
+            results[peer] = found
     fastest = min(results, key=lambda peer: results[peer][0])
     differ = gap(held_out(fit.coef.to_numpy()), held_out(np.asarray(results[fastest][1])))
     assert differ < 0.02, f"{name}: riskfit and {fastest} chose models whose risks differ by {differ:.1%}"
@@ -61,10 +65,8 @@ def lasso_peers(family):
 
         return run
 
-    peers = {
-        "adelie": with_adelie,
-        "cv.glmnet": lambda X, y: InR("glmnet", f'coef(cv.glmnet(X, y, family = "{family}"), "lambda.min")', X, y),
-    }
+    code = f'coef(cv.glmnet(X, y, family = "{family}"), "lambda.min")'
+    peers = {"cv.glmnet": lambda X, y: InR("glmnet", code, X, y), "adelie": with_adelie}
     return peers | (
         {"LassoCV": lambda X, y: lambda: coefficients(LassoCV(cv=10).fit(X, y))} if family == "gaussian" else {}
     )

@@ -102,6 +102,7 @@ def test_a_level_of_one_row_is_left_out_as_the_average(lone, right):
     assert fit.table().se.isna().any()
     if right != "x * g":
         assert np.isfinite(fit.table().se["x"])
+        close(fit.risk("loo_exact").value, fit.risk().value, 1e-8)
         close(fit.rows().loo_loss, left_out_losses(f"y ~ {right}", data), 1e-8)
 
 

@@ -193,7 +193,7 @@ def load(path: str | os.PathLike[str], data: Any = None, **arrays: Any) -> Fit:
     state = persistence.load(path)
     if data is None:
         return Fit(state)
-    if state.estimator.model.loss.name == "function":
+    if not state.estimator.model.loss.predicts:
         raise RiskfitError("A saved model holds no code, so this one cannot use rows. Call rf.minimize again.")
     roles: dict[str, Any] = dict(state.facts.roles)
     for role, name in state.facts.roles.items():

@@ -155,7 +155,7 @@ class Analysis:
                 )
             return self.folded(units, units.count)
         return replace(
-            held_rows(self.solution, resampling.exact_rows(self.solution)),
+            held_rows(self.solution, resampling.exact_rows(self.solution, self.rows.alone)),
             pair_variance=self.rows.held_out.pair_variance,
         )
 
@@ -171,7 +171,7 @@ class Analysis:
     def constant_risk(self) -> float:
         """The new-data risk of the intercept alone, with any offset."""
         bound, design = self.bound, self.bound.design
-        if self.solution.model.loss.name == "function":
+        if not self.solution.model.loss.predicts:
             raise RiskfitError("A fit from rf.minimize has no constant prediction to compare with.")
         shared = {
             name: getattr(design, name) for name in ("response", "numeric", "labelled", "offsets", "classes", "fills")

@@ -15,7 +15,6 @@ from riskfit.inference.held_out import HeldOut, paired_moments
 from riskfit.inference.pairs import auc, calibration_slope
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.losses.traced import Traced
 
 METRICS = ("mse", "mae", "r2", "deviance", "brier", "error", "auc", "calibration_slope")
 Score = Callable[[Array, Array], Array]  # of (y, η)
@@ -25,7 +24,7 @@ def row_score(loss: Loss, metric: Any) -> Score:
     mean, probabilities = loss.link.mean, loss.outcome != "number" and loss.limits is not None
     if metric is None:
         return loss.value
-    if isinstance(loss, Traced):
+    if not loss.predicts:
         raise RiskfitError("A fit from rf.minimize makes no predictions, so its own loss is its only metric.")
     if callable(metric):
         return lambda y, eta: _own_score(metric, y, mean(eta))

@@ -76,11 +76,16 @@ def cross_validate(refit: Refit, views: list[tuple[View, View]], units: Units | 
     return HeldOut(pieces, None if units is None else units.of)
 
 
-def exact_rows(solution: Solution) -> ByRow:
+def exact_rows(solution: Solution, alone: Array) -> ByRow:
+    """Rows that are `alone` or separated do not move the rest of the fit, so their one step is already exact."""
     n_rows = solution.problem.bound.census.n_rows
     if n_rows**2 * (len(solution.theta) + 20) > MOST_EXACT_WORK or not solution.data.in_memory:
         raise RiskfitError(f'Refitting without each of {n_rows:,} rows would take too long. Use "loo" or "cv".')
     rows = solution.data.gather()
+    settled = np.isin(rows.index, alone) | (
+        rows.limit != 0 if rows.limit is not None and rows.limit.ndim == 1 else False
+    )
+    rows = rows.rows(np.flatnonzero(~settled))
     etas = refit_rows(solution, rows)
     solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
     return ByRow.of(rows.keys[solved], etas[solved])

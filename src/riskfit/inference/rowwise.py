@@ -85,7 +85,7 @@ class OneStep:
             return None
         # A row that cannot move the risk by one part in 100,000 is not worth a pass over the data.
         flagged &= (decrement * np.maximum(step, 1) > 2e-5 * solution.n) | (self.leverage > 0.5) | (solution.n < 5000)
-        flagged[self.alone[0]] = solution.averager is None or bool(model.outputs)
+        flagged[self.alone[0]] = solution.averager is None
         return np.where(flagged, decrement + self.leverage, 0.0)
 
 

@@ -48,6 +48,7 @@ class Loss(ABC):
     link: ClassVar[Link] = IDENTITY
     domain: ClassVar[str] = "any number"
     quadratic: ClassVar[bool] = False
+    predicts: ClassVar[bool] = True  # false if η is the parameters themselves
     predicts_mean: ClassVar[bool] = True
     floor: ClassVar[float] = 0.0
 

@@ -32,6 +32,7 @@ class Traced(Loss):
 
     name = "function"
     title = "loss"
+    predicts = False
     predicts_mean = False
     floor = -np.inf
 

@@ -43,7 +43,7 @@ class Contest:
 
     def __init__(self, analysis: Analysis) -> None:
         solution, bound = analysis.solution, analysis.bound
-        if solution.model.loss.name == "function":
+        if not solution.model.loss.predicts:
             raise RiskfitError("A fit from rf.minimize makes no predictions, so no richer model can be set against it.")
         self.analysis = analysis
         self.share = min(MOST_ROWS, MOST_CELLS / len(bound.design.names)) / bound.census.n_rows

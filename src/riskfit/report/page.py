@@ -94,7 +94,7 @@ def _call(state: State) -> str:
     model, penalty, _ = next(
         own for own in recipe.candidates if facts.choice is None or dict(own.choice) == dict(facts.choice)
     )
-    if state.estimator.model.loss.name == "function":
+    if not state.estimator.model.loss.predicts:
         return "rf.minimize(your_function, data, start)"
     first = "X, y" if model is None else f"{model!r}, data"
     if isinstance(model, Nonlinear):

@@ -68,7 +68,7 @@ def predictions(
 ) -> Iterator[tuple[Table, pd.DataFrame]]:
     """Each table of the source, with its predictions."""
     estimator, interval = state.estimator, choice("interval", interval, ["mean", "outcome", "band"])
-    if estimator.model.loss.name == "function":
+    if not estimator.model.loss.predicts:
         raise RiskfitError(
             "A fit from rf.minimize makes no predictions. Use derive() for a function of its parameters."
         )

@@ -80,7 +80,7 @@ def row_frames(state: State) -> Iterator[pd.DataFrame]:
     """The per-row results, a table of the source at a time."""
     analysis = state.rows("rows()")
     raw, classes = analysis.solution.problem.raw, state.estimator.classes
-    if analysis.solution.model.loss.name == "function":
+    if not analysis.solution.model.loss.predicts:
         predictions = []
     else:
         predictions = [f"loo_prediction[{label}]" for label in classes] or ["loo_prediction"]

@@ -55,7 +55,7 @@ def _difference(one: Analysis, other: Analysis) -> str | None:
         or one.solution.data.in_memory != other.solution.data.in_memory
     ):
         return f"they were fitted on different rows, or with different weights. {common}"
-    if differ(slice(1, 2)) and losses[0].name != "function":
+    if differ(slice(1, 2)) and losses[0].predicts:
         return "their outcomes differ, or their rows are in another order. Model the same outcome, on the same scale."
     return None
 
@@ -105,7 +105,7 @@ def difference(
 def compare_analyses(named: Mapping[str, Analysis], level: float) -> pd.DataFrame:
     check_comparable(named)
     analyses = list(named.values())
-    if analyses[0].solution.model.loss.name == "function":
+    if not analyses[0].solution.model.loss.predicts:
         raise RiskfitError("Fits from rf.minimize each have a loss of their own, so they cannot be compared.")
     held, loss = held_alike(analyses), analyses[0].solution.model.loss  # a learnt setting is the first fit's for all
     risks = [own.moments(loss.value).mean for own in held]

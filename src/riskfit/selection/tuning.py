@@ -15,7 +15,9 @@ from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference.units import Units
-from riskfit.selection.paths import Point, lasso_path, ridge_path
+from riskfit.selection.lasso_paths import lasso_path
+from riskfit.selection.paths import Point
+from riskfit.selection.ridge_paths import ridge_path
 
 
 class Tuned(NamedTuple):
