@@ -20,7 +20,7 @@ SHAPES = [(200, 5), (200, 50), (20_000, 5), (20_000, 100), (2_000_000, 5), (2_00
 def seconds(run):
     """The best of a few calls. The callers make a new fit each time wherever a result would be cached."""
     times = []
-    while len(times) < 5 and sum(times) < 0.5:
+    while len(times) < 5 and sum(times) < 0.3:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -55,9 +55,10 @@ def lasso_peers(family):
     from sklearn.linear_model import LassoCV
 
     def with_adelie(X, y):
-        glm, X = (adelie.glm.gaussian if family == "gaussian" else adelie.glm.binomial)(y), np.asfortranarray(X)
+        X = np.asfortranarray(X)
 
         def run():
+            glm = (adelie.glm.gaussian if family == "gaussian" else adelie.glm.binomial)(y)
             options = {"progress_bar": False, "n_threads": 2, "min_ratio": 1e-4 if len(X) > X.shape[1] else 1e-2}
             folds = adelie.cv_grpnet(X, glm, n_folds=10, seed=0, **options)
             state = folds.fit(X, glm, progress_bar=False, n_threads=2)

@@ -15,7 +15,7 @@ from riskfit.linalg import Array, Inverse
 Rows = slice | Array
 
 # A block of this many cells stays in cache, and is long enough that NumPy's overhead per call does not count.
-BLOCK_CELLS = 600_000
+BLOCK_CELLS = 400_000
 
 
 _local = threading.local()
