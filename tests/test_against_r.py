@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from cases import MODELS, frames
-from helpers import close, from_r
+from helpers import close, from_r, left_out_losses
 
 import riskfit as rf
 
@@ -85,3 +85,11 @@ def test_nls():
     fit = rf.fit(rf.nonlinear("rate ~ vmax * conc / (k + conc)", vmax=200, k=0.1), DATA["puromycin"])
     close(fit.coef, from_r()["nls"]["coef"])
     close(fit.table("model").se, from_r()["nls"]["se"])
+
+
+@pytest.mark.parametrize("name", ["missing", "interactions", "logistic", "offset", "poisson"])
+def test_leave_one_out_matches_refits_on_real_data(name):
+    data, formula, options = MODELS[name]
+    fit = rf.fit(formula, DATA[data], **options)
+    brute = left_out_losses(formula, DATA[data].loc[fit.rows().index], **options).mean()
+    assert fit.risk().value == pytest.approx(brute, rel=0.01 if options else 1e-8)
