@@ -52,7 +52,7 @@ def _histogram(axes: Any, values: Any, colour: str, name: str, *, mean: bool = T
     axes.hist(
         values,
         50,
-        tuple(np.quantile(values, [0.002, 0.998])),
+        range=tuple(np.quantile(values, [0.002, 0.998])),
         density=True,
         color=colour,
         alpha=0.45,
