@@ -33,7 +33,7 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "saved").glob("*.json")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "saved" / "1").glob("penguins.json")), ids=lambda path: path.name)
 def test_a_model_from_a_release_still_loads(path):
     data = rf.read(ROOT / "examples" / "penguins.csv")
     loaded = rf.load(path)
