@@ -26,6 +26,7 @@ from riskfit.inference.noise import Noise
 from riskfit.losses import loss_from_json
 from riskfit.penalties import Penalty
 from riskfit.regret.estimation import EstimationError
+from riskfit.regret.slope import SlopeForecast
 from riskfit.selection.recipe import Candidate, Recipe
 from riskfit.state import SUMMARIES, Facts, State
 from riskfit.strategies.arrays import ArrayDesign
@@ -34,7 +35,7 @@ from riskfit.strategies.design import Design
 from riskfit.strategies.formula.design import FormulaDesign
 from riskfit.strategies.nonlinear import ColumnsDesign, Nonlinear
 
-FORMAT, VERSION = "riskfit model", 1
+FORMAT, VERSION = "riskfit model", 2
 
 _DESIGNS: dict[str, type[Design]] = {kind.kind: kind for kind in (FormulaDesign, ArrayDesign, ColumnsDesign)}
 _SUMMARY_TYPES: dict[str, Any] = {
@@ -42,6 +43,7 @@ _SUMMARY_TYPES: dict[str, Any] = {
     "risk": Spread,
     "estimation": EstimationError,
     "noise": Noise,
+    "slope": SlopeForecast,
 }
 
 
@@ -92,13 +94,13 @@ def from_text(text: str | bytes, name: str) -> State:
         saved = json.loads(text, object_hook=_revived)
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise RiskfitError("it was not written by riskfit's save")
-        if saved["version"] != VERSION:
+        if saved["version"] not in (1, VERSION):
             raise RiskfitError(
-                f"it has format version {saved['version']!r}, and this release reads version {VERSION}. Upgrade riskfit"
+                f"it has format version {saved['version']!r}, and this release reads up to {VERSION}. Upgrade riskfit"
             )
         if saved["sha256"] != _digest(text):
             raise RiskfitError("it has been changed since it was saved")
-        return _state(saved)
+        return _state(_from_version_1(saved) if saved["version"] == 1 else saved)
     except (
         ValueError,
         TypeError,
@@ -114,6 +116,19 @@ def from_text(text: str | bytes, name: str) -> State:
             else f"it is damaged or incomplete ({type(error).__name__}: {error})"
         )
         raise RiskfitError(f"Cannot load {name} as a model: {cause}.") from None
+
+
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 adds summaries."""
+    summaries = dict(saved["summaries"])
+    parts = [summaries[name] for name in ("estimation", "risk", "constant")]
+    refusals = [own for own in parts if isinstance(own, dict) and "refused" in own]
+    if refusals:
+        summaries["slope"] = refusals[0]
+    else:
+        error, risk, constant = parts
+        summaries["slope"] = SlopeForecast.from_risks(EstimationError(**error), Spread(**risk), constant)._asdict()
+    return saved | {"summaries": summaries}
 
 
 def _plain(value: Any) -> Any:

@@ -15,6 +15,7 @@ from riskfit.inference.estimator import Estimator
 from riskfit.inference.noise import learn_noise
 from riskfit.linalg import Array
 from riskfit.regret.estimation import estimation_error
+from riskfit.regret.slope import slope_forecast
 from riskfit.runtime import quiet
 from riskfit.selection.recipe import Recipe, Result
 
@@ -46,6 +47,7 @@ SUMMARIES: dict[str, Callable[[Analysis], Any]] = {
     "covariance": lambda analysis: analysis.covariance(analysis.default_kind),
     "risk": lambda analysis: analysis.risk(analysis.units),
     "estimation": estimation_error,
+    "slope": slope_forecast,
     "constant": Analysis.constant_risk,
     "criteria": lambda analysis: information_criteria(analysis.solution, analysis.rows),
     "noise": lambda analysis: learn_noise(analysis.solution, analysis.one_step(analysis.units)),

@@ -18,6 +18,7 @@ from riskfit.errors import NoOptimumError, RiskfitError
 from riskfit.fitting.solution import Solution
 from riskfit.inference.held_out import HeldOut
 from riskfit.linalg import Array
+from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Gamma
 from riskfit.objective.model import Model
 from riskfit.objective.sums import Objective
@@ -48,12 +49,13 @@ class Noise:
         place = np.interp(eta, self.knots, np.linspace(-1, 1, len(self.knots)))
         return np.column_stack([2 * place, 2 * np.abs(place), place**3, scaled, np.abs(scaled)])
 
-    def ends(self, block: Block, eta: Array, level: float) -> Array:
-        """What to add to the prediction: 2 × rows."""
+    def ends(self, loss: Loss, block: Block, eta: Array, level: float) -> Array:
+        """The low and high end for each row's outcome: 2 × rows."""
         size = np.exp(np.clip(DenseMatrix(self.features(block, eta), True).dot(self.coefficients), *self.limits))
         # A new residual is as likely to take any of n + 1 ranks.
         tail = np.clip(((1 - level) / 2 * (self.n + 1) - 1) / max(self.n - 1, 1), 0, 0.5)
-        return np.interp([tail, 1 - tail], SHARES, self.standardised)[:, None] * size
+        ends = loss.link.mean(eta) + np.interp([tail, 1 - tail], SHARES, self.standardised)[:, None] * size
+        return np.maximum(ends, 0) if loss.link.name == "log" else ends
 
 
 def learn_noise(solution: Solution, held: HeldOut) -> Noise:

@@ -84,9 +84,7 @@ class Predictor:
         mean = link.mean(eta)
         ends = link.mean(np.array([eta - t * se, eta + t * se]))
         if self.noise is not None:
-            ends = np.maximum(
-                mean + self.noise.ends(local.block, eta, self.level), 0 if link.name == "log" else -np.inf
-            )
+            ends = self.noise.ends(self.estimator.model.loss, local.block, eta, self.level)
         return np.array([mean, se * link.slope(eta), *ends])
 
     def _df(self, raw: Block, local: Local) -> Any:

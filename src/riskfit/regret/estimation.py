@@ -149,29 +149,19 @@ class RowsNeeded(Estimate):
         )
 
 
-def _needed(error: EstimationError, excesses: Array, level: float) -> RowsNeeded:
+def rows_within(error: EstimationError, excesses: Array, level: float) -> RowsNeeded:
     """From the excess risk that may be spent: its estimate, and its largest and smallest likely values."""
     value, low, high = error.rows_for(excesses, error.bounds(level))
     return RowsNeeded(value, (value - error.df) * error.se / (error.mean or 1.0), low, high)
 
 
 def rows_for_excess(error: EstimationError, excess: float, level: float) -> RowsNeeded:
-    return _needed(error, np.full(3, number("excess", excess, 0)), level)
+    return rows_within(error, np.full(3, number("excess", excess, 0)), level)
 
 
 def rows_for_risk(error: EstimationError, risk: Spread, target: float, level: float) -> RowsNeeded:
     floor = best_in_class(risk, error).at(level)
-    return _needed(error, number("risk", target, -np.inf) - np.array([floor.value, floor.low, floor.high]), level)
-
-
-def rows_for_slope(error: EstimationError, risk: Spread, constant: float, slope: float, level: float) -> RowsNeeded:
-    """The expected calibration slope is signal / (signal + the slopes' estimation error)."""
-    slope, slopes = number("slope", slope, 0, 1), max(error.df - 1, 1e-9) / error.df
-    signal = constant - error.mean * (1 - slopes) - best_in_class(risk, error).value
-    se = np.sqrt(2 * max(signal, 0) * error.dispersion / error.n + 2 * (error.mean * slopes) ** 2 / error.shape)
-    return _needed(
-        error, (signal + np.array([0, 1, -1]) * critical(level, np.inf) * se) * (1 / slope - 1) / slopes, level
-    )
+    return rows_within(error, number("risk", target, -np.inf) - np.array([floor.value, floor.low, floor.high]), level)
 
 
 def rows_to_win(richer: EstimationError, simpler: EstimationError, lead: Estimate) -> RowsNeeded:

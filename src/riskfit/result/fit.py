@@ -279,7 +279,7 @@ class Fit:
         if risk is not None:
             return estimation.rows_for_risk(error, state.summary("risk"), risk, level)
         if slope is not None:
-            return estimation.rows_for_slope(error, state.summary("risk"), state.summary("constant"), slope, level)
+            return state.summary("slope").rows(error, slope, level)
         if not isinstance(beat, Fit):
             raise RiskfitError("beat= takes the fit of a simpler model.")
         pair = [beat._state.rows(), state.rows()]
