@@ -1,11 +1,14 @@
 """One contract over every loss."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from helpers import KINKED, LOSSES, SMOOTH, close, left_out_losses, refused, simulated
 from scipy.optimize import linprog, minimize
 
 import riskfit as rf
+from riskfit.losses.base import Loss
 
 DATA = simulated()
 
@@ -158,3 +161,34 @@ def test_a_separated_hinge_fit_and_a_loss_with_no_value_are_explained():
         rf.fit("event ~ x", DATA.assign(event=DATA.x > 0), loss="hinge")
     with refused("not finite at the start, in rows"):
         rf.fit("y ~ x", DATA, loss=rf.loss("log(y) * (y - eta)^2"))
+
+
+@dataclass(frozen=True)
+class Exponential(Loss):
+    name = title = "exponential"
+
+    def value(self, y, eta):
+        return eta + y * np.exp(-eta)
+
+    def expand(self, y, eta):
+        return self.value(y, eta), 1 - y * np.exp(-eta), y * np.exp(-eta)
+
+
+@dataclass(frozen=True)
+class Cauchy(Loss):
+    name = title = "cauchy"
+
+    def value(self, y, eta):
+        return np.log1p((eta - y) ** 2)
+
+    def expand(self, y, eta):
+        gap = eta - y
+        return self.value(y, eta), 2 * gap / (1 + gap**2), 2 * (1 - gap**2) / (1 + gap**2) ** 2
+
+
+def test_a_subclass_is_assumed_nothing_that_it_does_not_declare():
+    data = simulated().assign(time=lambda d: np.exp(d.y / 4 - 3))
+    risk = rf.fit("time ~ x", data, loss=Exponential()).risk()
+    assert risk.low < risk.value < risk.high < 0
+    assert Exponential().convex and not Cauchy().convex and not Cauchy().predicts_mean
+    close(rf.fit("y ~ x", data, loss=Cauchy()).coef, rf.fit("y ~ x", data, loss="log1p((y - eta)^2)").coef)

@@ -40,8 +40,9 @@ class Cells:
             binary[group.start : group.stop] &= not all(isinstance(part, FactorCoding) for part in group.parts)
         binary &= (ranges.low == 0) & (ranges.high == 1)
         binary[0] |= problem.partial and design.intercept  # a fold can lack an outcome altogether
-        columns = np.flatnonzero(binary)
-        return Cells(design, tuple(term.size for term in design.cell_terms) * problem.bound.request.cells, columns)
+        shrinks = problem.penalty is not None and problem.penalty.strength != 0
+        terms = design.cell_terms if problem.bound.request.cells else ()
+        return Cells(design, tuple(term.size for term in terms if not (term.full and shrinks)), np.flatnonzero(binary))
 
     def totals(self, block: Block, values: Array) -> Array:
         """The sums of per-row values (rows × any number) in each cell."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -31,6 +32,11 @@ LOG = Link("log", np.exp, np.exp, np.log)
 LOGIT = Link("logit", special.expit, lambda eta: special.expit(eta) * special.expit(-eta), special.logit)
 PROBIT = Link("probit", special.ndtr, normal_density, special.ndtri)
 
+# Distances from the outcome at which a loss's shape is examined, whatever the outcome's units.
+OFFSETS = np.concatenate([-np.geomspace(1e8, 1e-8, 400), np.geomspace(1e-8, 1e8, 400)])
+# A negative curvature below this share of the curvature near the outcome is rounding.
+ROUNDED_CURVATURE = 1e-9
+
 
 class Likelihood(NamedTuple):
     log: float
@@ -40,7 +46,10 @@ class Likelihood(NamedTuple):
 
 @dataclass(frozen=True)
 class Loss(ABC):
-    """Subclass this, and give `value` and `expand`. The fields of a subclass are its settings."""
+    """Subclass this, and give `value` and `expand`. The fields of a subclass are its settings.
+
+    The defaults claim nothing that could be false: declare `floor`, `predicts_mean` and `link` where they are known.
+    """
 
     name: ClassVar[str]
     title: ClassVar[str]  # what the risk is the mean of
@@ -49,8 +58,8 @@ class Loss(ABC):
     domain: ClassVar[str] = "any number"
     quadratic: ClassVar[bool] = False
     predicts: ClassVar[bool] = True  # false if η is the parameters themselves
-    predicts_mean: ClassVar[bool] = True
-    floor: ClassVar[float] = 0.0
+    predicts_mean: ClassVar[bool] = False  # true if the link turns the best η into the outcome's mean
+    floor: ClassVar[float] = -np.inf  # no value is lower
 
     @abstractmethod
     def value(self, y: Array, eta: Array) -> Array: ...
@@ -61,7 +70,18 @@ class Loss(ABC):
 
     @property
     def convex(self) -> bool:
-        return True
+        """Unless a subclass says, this is read from the curvature over a wide range of η."""
+        return self._never_curves_down
+
+    @cached_property
+    def _never_curves_down(self) -> bool:
+        outcomes = np.array([0.5, 1.0, 2.0] if self.outcome == "number" else [0.0, 1.0])
+        outcomes = outcomes[~self.outside(outcomes)]
+        y, offsets = np.repeat(outcomes, len(OFFSETS)), np.tile(OFFSETS, len(outcomes))
+        with np.errstate(all="ignore"):
+            curvature = np.broadcast_to(self.expand(y, y + offsets)[2], y.shape)
+        near = np.abs(curvature[np.isfinite(curvature) & (np.abs(offsets) < 1)]).max(initial=0.0)
+        return not (curvature[np.isfinite(curvature)] < -ROUNDED_CURVATURE * near).any()
 
     def outside(self, y: Array) -> Array:
         """Which outcomes are outside the domain, which is an interval."""
@@ -97,6 +117,17 @@ class Loss(ABC):
     def describe(self) -> str:
         shown = [f"{key}={value:.4g}" for key, value in self.settings().items() if isinstance(value, float)]
         return self.name + (f"({', '.join(shown)})" if shown else "")
+
+
+@dataclass(frozen=True)
+class Discrepancy(Loss):
+    """A loss that is convex and never negative, as all the built-in ones are."""
+
+    floor = 0.0
+
+    @property
+    def convex(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,16 @@ import numpy as np
 from scipy import special
 
 from riskfit.linalg import Array
-from riskfit.losses.base import LOGIT, PROBIT, LikelihoodLoss, Link
+from riskfit.losses.base import LOGIT, PROBIT, Discrepancy, LikelihoodLoss, Link
 
 FAR = 60.0  # exp(-FAR) is lost in rounding
 
 
 @dataclass(frozen=True)
-class Binary(LikelihoodLoss):
+class Binary(Discrepancy, LikelihoodLoss):
     title = "log loss"
     outcome = "binary"
+    predicts_mean = True
 
     @property
     def limits(self) -> Array:
@@ -86,7 +87,7 @@ SOFTMAX = Link("logit", _probabilities, _probability_slopes, lambda shares: np.l
 
 
 @dataclass(frozen=True)
-class Multinomial(LikelihoodLoss):
+class Multinomial(Discrepancy, LikelihoodLoss):
     """η has a column for each class but the first. The outcome is a class's code, or a row of probabilities."""
 
     classes: int = 0
@@ -96,6 +97,7 @@ class Multinomial(LikelihoodLoss):
     title = "log loss"
     outcome = "classes"
     link = SOFTMAX
+    predicts_mean = True
 
     def value(self, y: Array, eta: Array) -> Array:
         return -(self.evidence(y).T * _log_probabilities(eta)).sum(axis=0)

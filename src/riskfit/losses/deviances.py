@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from riskfit.linalg import Array
-from riskfit.losses.base import LOG, Likelihood, LikelihoodLoss, Loss
+from riskfit.losses.base import LOG, Discrepancy, Likelihood, LikelihoodLoss
 from riskfit.losses.classification import FAR
 
 
@@ -18,10 +18,11 @@ def _log(y: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Deviance(Loss):
+class Deviance(Discrepancy):
     title = "half deviance"
     link = LOG
     domain = "0 or more"
+    predicts_mean = True
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.expand(y, eta)[0]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riskfit.linalg import Array
-from riskfit.losses.base import Loss, normal_density
+from riskfit.losses.base import Discrepancy, Loss, normal_density
 
 
 class Kink(NamedTuple):
@@ -23,8 +23,6 @@ class Kink(NamedTuple):
 @dataclass(frozen=True)
 class Kinked(Loss):
     bandwidth: float = field(default=1.0, kw_only=True, compare=False, repr=False)  # set once the fit is known
-
-    predicts_mean = False
 
     @abstractmethod
     def kink(self, y: Array) -> Kink: ...
@@ -44,7 +42,7 @@ class Kinked(Loss):
 
 
 @dataclass(frozen=True)
-class Quantile(Kinked):
+class Quantile(Kinked, Discrepancy):
     tau: float = 0.5
 
     name = "quantile"
@@ -55,7 +53,7 @@ class Quantile(Kinked):
 
 
 @dataclass(frozen=True)
-class Newsvendor(Kinked):
+class Newsvendor(Kinked, Discrepancy):
     under: float = 1.0
     over: float = 1.0
 
@@ -67,7 +65,7 @@ class Newsvendor(Kinked):
 
 
 @dataclass(frozen=True)
-class Absolute(Kinked):
+class Absolute(Kinked, Discrepancy):
     name = "absolute"
     title = "absolute error"
 
@@ -76,7 +74,7 @@ class Absolute(Kinked):
 
 
 @dataclass(frozen=True)
-class Hinge(Kinked):
+class Hinge(Kinked, Discrepancy):
     name = "hinge"
     title = "hinge loss"
     outcome = "binary"

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskfit.linalg import Array
-from riskfit.losses.base import Likelihood, Loss
+from riskfit.losses.base import Discrepancy, Likelihood
 
 
 @dataclass(frozen=True)
-class Squared(Loss):
+class Squared(Discrepancy):
     name = "squared"
     title = "squared error"
     quadratic = True
+    predicts_mean = True
 
     def value(self, y: Array, eta: Array) -> Array:
         return np.square(y - eta)
@@ -32,14 +33,13 @@ class Squared(Loss):
 
 
 @dataclass(frozen=True)
-class Huber(Loss):
+class Huber(Discrepancy):
     k: float = 1.345
     threshold: float | None = None  # in the units of y; learnt from the data if not given
     learnt: bool = False
 
     name = "huber"
     title = "Huber loss"
-    predicts_mean = False
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.expand(y, eta)[0]
@@ -53,12 +53,11 @@ class Huber(Loss):
 
 
 @dataclass(frozen=True)
-class Expectile(Loss):
+class Expectile(Discrepancy):
     tau: float = 0.5
 
     name = "expectile"
     title = "asymmetric squared error"
-    predicts_mean = False
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.expand(y, eta)[0]

@@ -33,8 +33,6 @@ class Traced(Loss):
     name = "function"
     title = "loss"
     predicts = False
-    predicts_mean = False
-    floor = -np.inf
 
     @property
     def convex(self) -> bool:

@@ -13,11 +13,10 @@ from riskfit.expressions import Call, Node, Operation
 from riskfit.expressions.derivatives import differentiate, stabilised
 from riskfit.expressions.tree import COMPARISONS
 from riskfit.linalg import Array
-from riskfit.losses.base import Loss
+from riskfit.losses.base import OFFSETS, ROUNDED_CURVATURE, Loss
 from riskfit.losses.kinked import Kink, Kinked
 
 _PIECEWISE = {"abs", "maximum", "minimum", "where", "clip", "sign", "floor", "ceil", "round", "//", "%", *COMPARISONS}
-_OFFSETS = np.concatenate([-np.geomspace(1e8, 1e-8, 400), np.geomspace(1e-8, 1e8, 400)])
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,6 @@ class Written(Loss):
 
     name = "expression"
     title = "loss"
-    predicts_mean = False
-    floor = -np.inf
 
     @cached_property
     def tree(self) -> Node:
@@ -56,14 +53,13 @@ class Written(Loss):
 
     def examined(self, outcomes: Array) -> Loss:
         """This loss as the solvers should see it, from its shape at some of the outcomes."""
-        y = np.repeat(outcomes, 2 * len(_OFFSETS))
-        eta = np.sort(np.hstack([outcomes[:, None] + _OFFSETS, np.tile(_OFFSETS, (len(outcomes), 1))])).ravel()
+        y = np.repeat(outcomes, 2 * len(OFFSETS))
+        eta = np.sort(np.hstack([outcomes[:, None] + OFFSETS, np.tile(OFFSETS, (len(outcomes), 1))])).ravel()
         value, _, bend = self.expand(y, eta)
         if not self._has_kink(y, eta):
             usable = np.isfinite(value) & (np.abs(eta - y) < 30 * (1 + np.abs(y)))
-            return Written(
-                self.expression, not (bend[usable] < -1e-9 * np.nanmax(np.abs(bend[usable]), initial=0)).any()
-            )
+            rounding = ROUNDED_CURVATURE * np.nanmax(np.abs(bend[usable]), initial=0)
+            return Written(self.expression, not (bend[usable] < -rounding).any())
         straight = WrittenKinked(self.expression)
         at, low, high = straight.kink(y)
         lines = Kinked.value(straight, y, eta) + self.value(y, at)

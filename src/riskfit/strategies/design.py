@@ -65,6 +65,7 @@ class CellTerm(NamedTuple):
     term: str
     factors: tuple[str, ...]
     levels: tuple[tuple[str, ...], ...]
+    full: bool  # it keeps a column for every cell, as a penalty on it needs
 
     @property
     def size(self) -> int:
@@ -110,6 +111,7 @@ class Design(ABC):
 
     @property
     def cell_terms(self) -> tuple[CellTerm, ...]:
+        """Those that are coded in full come last."""
         return ()
 
     @property

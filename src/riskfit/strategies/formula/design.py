@@ -102,14 +102,19 @@ class FormulaDesign(Design):
 
     @cached_property
     def _factor_terms(self) -> list[Term]:
-        free = (term for term in self.terms if term not in self.full)
-        return sorted((term for term in free if all(self.atoms[at].is_factor for at in term)), key=len)
+        terms = (term for term in self.terms if all(self.atoms[at].is_factor for at in term))
+        return sorted(terms, key=lambda term: (term in self.full, len(term)))
 
     @cached_property
     def cell_terms(self) -> tuple[CellTerm, ...]:
         atoms = self.atoms
         return tuple(
-            CellTerm(term_label(atoms, term), *zip(*((atoms[at].label, atoms[at].levels) for at in term), strict=True))
+            CellTerm(
+                term_label(atoms, term),
+                tuple(atoms[at].label for at in term),
+                tuple(atoms[at].levels for at in term),
+                term in self.full,
+            )
             for term in self._factor_terms
         )
 
