@@ -1,6 +1,7 @@
 """Repeating an experiment on every core, and reporting its means with their Monte Carlo errors."""
 
 import warnings
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ TOPICS = {}
 
 
 def topic(function):
-    """A topic yields rows of a table. Its docstring is the section's heading and text."""
+    """A topic yields rows of tables, and any text between them. Its docstring is the section's heading and text."""
     TOPICS[function.__name__] = function
     return function
 
@@ -47,7 +48,13 @@ def mean(values):
     return f"{np.mean(values):+.3f} ± {np.std(values) / np.sqrt(len(values)):.3f}"
 
 
-def markdown(rows):
+def markdown(parts):
+    """Each run of rows becomes a table, and text stays as it is."""
+    runs = groupby(parts, lambda part: isinstance(part, str))
+    return "\n\n".join("\n\n".join(run) if is_text else markdown_table(list(run)) for is_text, run in runs)
+
+
+def markdown_table(rows):
     table = pd.DataFrame(rows).fillna("")
     lines = [list(table.columns), ["---"] * table.shape[1], *table.astype(str).to_numpy()]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
