@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.optimize import brentq
 
 from riskfit.data.blocks import Block
-from riskfit.errors import RiskfitError, choice, whole
-from riskfit.inference.estimates import Estimate, Spread, critical
-from riskfit.inference.held_out import HeldOut, paired_moments
-from riskfit.inference.pairs import auc, calibration_slope
+from riskfit.errors import RiskfitError, choice
+from riskfit.inference.calibration import calibration_curve, calibration_slope
+from riskfit.inference.estimates import Estimate
+from riskfit.inference.held_out import HeldOut, Piece, paired_moments
+from riskfit.inference.pairs import auc
+from riskfit.inference.scored import exposures, offsets
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
+
+__all__ = ["METRICS", "calibration_curve", "measure", "row_score"]
 
 METRICS = ("mse", "mae", "r2", "deviance", "brier", "error", "auc", "calibration_slope")
 Score = Callable[[Array, Array], Array]  # of (y, η)
 
 
 def row_score(loss: Loss, metric: Any) -> Score:
+    """For a metric that is a mean over the rows, each row's score."""
     mean, probabilities = loss.link.mean, loss.outcome != "number" and loss.limits is not None
     if metric is None:
         return loss.value
@@ -52,6 +58,7 @@ def _own_score(function: Callable[[Array, Array], Any], y: Array, prediction: Ar
 
 
 def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
+    """A metric of the held-out predictions, with its interval. Without one, the loss itself."""
     metric = metric if metric is None or callable(metric) else choice("metric", metric, METRICS)
     if metric == "auc":
         return auc(held, loss, level)
@@ -60,70 +67,72 @@ def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
     if metric is None:
         return held.moments(loss.value).spread(held.pair_variance, floor=loss.floor).at(level)
     score = row_score(loss, metric)
+    if metric == "r2":
+        return _r_squared(held, loss, level)
     own, moments = paired_moments([held], lambda y, etas: np.array([loss.value(y, etas[0]), score(y, etas[0])]))
     # Dependence between leave-out scores is taken to widen any score's interval as it does the loss's.
     inflation = 1 + held.pair_variance / (own.spread().se ** 2 or np.inf)
     spread = moments.spread(inflation=inflation, floor=-np.inf if callable(metric) else 0.0)
-    if metric == "r2":
-        return _r_squared(held, score, spread, inflation, level)
     if metric == "error" and spread.se < 1e-12:  # no error, or no success, in n rows
         reach = 1 - ((1 - level) / 2) ** (1 / spread.n)
         return Estimate(spread.value, 0.0, max(spread.value - reach, 0.0), min(spread.value + reach, 1.0))
-    return spread._replace(ceiling=1.0 if metric == "error" else np.inf).at(level)
+    return spread._replace(ceiling=_ceiling(loss, metric)).at(level)
 
 
-def _r_squared(held: HeldOut, score: Score, mse: Spread, inflation: float, level: float) -> Estimate:
-    """1 − MSE / variance. The interval is built for the logarithm of that ratio."""
-    outcome = held.moments(lambda y, eta: y).mean
-    variance = held.moments(lambda y, eta: np.square(y - outcome)).mean
-    if not variance > 0:
+def _ceiling(loss: Loss, metric: Any) -> float:
+    if metric == "brier" and loss.outcome == "classes":
+        return 2.0
+    bounded = loss.outcome != "number" and metric in ("error", "brier", "mse", "mae")
+    return 1.0 if bounded else np.inf
+
+
+def _with_offsets(held: HeldOut) -> HeldOut:
+    """The same rows, with two columns for η: itself, and its offset."""
+
+    def widened(piece: Piece) -> Piece:
+        return piece._replace(eta=lambda block: np.column_stack([piece.eta(block), offsets(block)]))
+
+    return replace(held, pieces=[widened(piece) for piece in held.pieces])
+
+
+def _constant(held: HeldOut, loss: Loss) -> float:
+    """The intercept with which the offset alone predicts the outcomes' total."""
+
+    def totals(block: Block, _: Array) -> Array:
+        offset = offsets(block)
+        return block.total(np.column_stack([block.y, offset, np.abs(offset), exposures(loss, offset)]))
+
+    outcome, offset, any_offset, exposure = held.sum(totals)
+    if loss.link.name == "identity":
+        return (outcome - offset) / exposure
+    plain = float(loss.link.of(outcome / exposure))
+    if loss.link.name == "log" or not any_offset or not np.isfinite(plain):
+        return plain
+    offset, mass = map(np.concatenate, held.sum(lambda block, _: ([offsets(block)], [block.masses])))
+    ends = plain - offset.max() - 1, plain - offset.min() + 1
+    return brentq(lambda intercept: mass @ loss.link.mean(offset + intercept) - outcome, *ends)
+
+
+def _r_squared(held: HeldOut, loss: Loss, level: float) -> Estimate:
+    """1 − MSE / that of a constant with the same offset. The interval is built for the logarithm of that ratio."""
+    intercept, widened = _constant(held, loss), _with_offsets(held)
+
+    def scores(y: Array, columns: Array) -> Array:
+        """Under a log link, an error in the rate, squared and weighted by exposure, is (y − mean)² / exposure."""
+        eta, offset = columns.T
+        exposure, plain = exposures(loss, offset), y - loss.link.mean(offset + intercept)
+        squares = np.square([y - loss.link.mean(eta), plain]) / exposure
+        return np.array([*squares, plain, exposure, loss.value(y, eta)])
+
+    model, constant, residual, exposure, own = paired_moments([widened], lambda y, etas: scores(y, etas[0]))
+    if not constant.mean > 0:
         raise RiskfitError("R² has no meaning for a constant outcome.")
-    variance *= mse.n / (mse.n - 1) if held.pair_variance else 1.0
-    ratio = mse.value / variance
-    linear = held.moments(lambda y, eta: score(y, eta) / (mse.value or 1.0) - np.square(y - outcome) / variance)
-    spread = linear.spread(inflation=inflation)._replace(value=0.0)
+    # If the model's rows were left out, so are the constant's: it then errs by the variance of a mean as well.
+    variance = constant.mean + (residual.spread().se ** 2 / exposure.mean if held.pair_variance else 0.0)
+    ratio, mse = model.mean / variance, model.mean or 1.0
+    linear = widened.moments(lambda y, columns: np.array([1 / mse, -1 / constant.mean]) @ scores(y, columns)[:2])
+    # The two errors mostly cancel in the ratio. What dependence adds to the model's own does not.
+    dependence = held.pair_variance * (model.spread().se / mse / (own.spread().se or np.inf)) ** 2
+    spread = linear.spread(dependence)._replace(value=0.0)
     low, high = spread.ends(level)
     return Estimate(1 - ratio, ratio * spread.se, 1 - ratio * np.exp(high), 1 - ratio * np.exp(low))
-
-
-def calibration_curve(held: HeldOut, loss: Loss, bins: int, level: float) -> pd.DataFrame:
-    """Mean outcome against mean held-out prediction, in groups of about equal size."""
-    if not loss.predicts_mean or loss.outcome == "classes":
-        raise RiskfitError(f"A calibration curve needs a model of one mean, which {loss.name} loss does not give.")
-
-    def columns(block: Block, eta: Array) -> list[Array]:
-        unit = block.keys if held.units is None else held.units(block)
-        copies = block.counts if held.units is None else np.ones(len(block))
-        return [np.column_stack([loss.link.mean(eta), block.y, block.masses, unit, copies])]
-
-    predicted, y, mass, unit, copies = np.concatenate(held.sum(columns)).T
-    edges = np.quantile(
-        predicted, np.linspace(0, 1, whole("bins", bins, 1, 1000) + 1)[1:-1], weights=mass, method="inverted_cdf"
-    )
-    frame = pd.DataFrame(
-        {
-            "bin": np.searchsorted(edges, predicted),
-            "unit": unit,
-            "n": mass,
-            "predicted": mass * predicted,
-            "observed": mass * y,
-        }
-    )
-    curve = frame.groupby("bin")[["n", "predicted", "observed"]].sum()
-    curve[["predicted", "observed"]] = curve[["predicted", "observed"]].div(curve["n"], axis=0)
-    frame["miss"] = mass * (y - curve["observed"].reindex(frame["bin"]).to_numpy()) / np.sqrt(copies)
-    misses = frame.groupby(["bin", "unit"])["miss"].sum()
-    se = np.sqrt(np.square(misses).groupby("bin").sum()) / curve["n"]
-    observed = curve["observed"]
-    if loss.outcome == "binary":  # Wilson's interval, at the effective number of rows
-        z = critical(level, np.inf)
-        size = (observed * (1 - observed) / se**2).where(se > 1e-12, curve["n"])
-        middle, reach = (
-            observed + z * z / (2 * size),
-            z * np.sqrt((observed * (1 - observed)).clip(0) / size + (z / size / 2) ** 2),
-        )
-        curve["low"], curve["high"] = (middle - reach) / (1 + z * z / size), (middle + reach) / (1 + z * z / size)
-    else:
-        reach = se * critical(level, np.maximum(misses.groupby("bin").size() - 1, 1))
-        curve["low"], curve["high"] = observed - reach, observed + reach
-    return curve[["predicted", "observed", "low", "high", "n"]].reset_index(drop=True)
