@@ -1,101 +1,284 @@
 """The spread of new outcomes about the prediction, learnt from the held-out residuals.
 
-The log of a residual's size is modelled on the design's columns, their squares and a curve in η, with a ridge penalty
-chosen by leave-one-out. The interval is that size times the quantiles of the standardised residuals.
+A law that suits the outcome's values turns outcomes into residuals. The log of a residual's size is modelled on the
+design's columns, the offset and a curve in η. The interval is that size times the quantiles of the standardised
+residuals, among rows with similar predictions where there are enough, taken back through the law.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskfit.data.blocks import Block, Dataset
+from riskfit.data.blocks import Block
 from riskfit.data.matrix import DenseMatrix
 from riskfit.data.quantiles import quantiles
-from riskfit.errors import NoOptimumError, RiskfitError
+from riskfit.errors import RiskfitError
 from riskfit.fitting.solution import Solution
+from riskfit.inference.estimates import critical
 from riskfit.inference.held_out import HeldOut
+from riskfit.inference.laws import NODE_WEIGHTS, Amounts, Counts, Given, Plain
+from riskfit.inference.ridged import fit_ridged
+from riskfit.inference.scored import offsets
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Gamma
-from riskfit.objective.model import Model
-from riskfit.objective.sums import Objective
-from riskfit.solvers.newton import newton
-from riskfit.solvers.runs import run_alone
 
 MOST_ROWS = 20_000
 MOST_COLUMNS = 60
 # Fewer than the rows, so that a saved model does not hold their residuals.
 SHARES = (1 - np.cos(np.linspace(0, np.pi, 101))) / 2
+ROWS_TO_A_TABLE = 200  # of quantiles. With fewer, under five residuals lie beyond each end of a 95% interval
+MOST_TABLES = 10
+MOST_FOLDS = 20  # that clusters are dealt into, to be left out of the helper regressions
+SMALL_COUNT = 30  # whole numbers whose positive median is larger are as good as continuous
+HEAP = 0.05  # a least or greatest value that this share of the rows have, and `HEAP_ROWS` of them, is a bound
+HEAP_ROWS = 5
+WILD_SHARE = 0.01  # at most this share of the values, or else one, can count as wild
+WILD_GAP = 3.0  # and they do if they are this many times as large as the next
+LARGEST_SIZE = 5.0  # times the residuals' 95th percentile: no residual counts for more in the model of their size
+
+Law = Plain | Counts | Amounts
+
+
+def _scaled(values: Array, low: Array, high: Array) -> Array:
+    """From −1 to 1 over the range, and constant beyond it."""
+    return (2 * np.clip(values, low, high) - low - high) / np.maximum(high - low, 1e-300)
 
 
 @dataclass(frozen=True, eq=False)
 class Noise:
+    """All that an interval for an outcome needs. Format version 1 has the fields up to `standardised`."""
+
     knots: Array  # of η
     low: Array  # for each input, the range that it is held to
     high: Array
-    n: float
+    n: float  # the rows that each table of quantiles is worth
     coefficients: Any = None
     limits: Any = None  # of the log size
-    standardised: Any = None  # its quantiles at SHARES
+    standardised: Any = None  # quantiles at SHARES, in a table for each equal part of the predictions
+    offsets: Any = None  # their range
+    effective: Any = None  # the independent rows that all the residuals are worth, and how many rows there are
+    bounds: Any = (-np.inf, np.inf)  # of the outcome
+    whole: int = 0  # 1 if the outcome is a whole number
+    softness: float = 0.0  # this and the rest are the law's
+    mean: Any = None
+    dispersion: Any = None
+    amount: Any = None
+    nonzero: Any = None
 
-    def features(self, block: Block, eta: Array) -> Array:
-        inputs = block.X.dense() if len(self.low) else np.empty((len(block), 0))
-        scaled = (2 * np.clip(inputs, self.low, self.high) - self.low - self.high) / np.maximum(
-            self.high - self.low, 1e-300
-        )
-        place = np.interp(eta, self.knots, np.linspace(-1, 1, len(self.knots)))
-        return np.column_stack([2 * place, 2 * np.abs(place), place**3, scaled, np.abs(scaled)])
+    @property
+    def law(self) -> Law:
+        """The one whose fields are set."""
+        if self.mean is None:
+            return Plain()
+        if self.amount is None:
+            return Counts(self.softness, self.mean, self.dispersion)
+        return Amounts(self.softness, self.mean, self.dispersion, self.amount, self.nonzero)
+
+    def _place(self, eta: Array) -> Array:
+        return np.interp(eta, self.knots, np.linspace(-1, 1, len(self.knots)))
+
+    def curve(self, block: Block, eta: Array) -> Array:
+        """Bounded functions of η and the offset."""
+        place = self._place(eta)
+        columns = [2 * place, 2 * np.abs(place), place**3]
+        if self.offsets is not None:
+            offset = _scaled(offsets(block), *self.offsets)
+            columns += [2 * _scaled(eta, self.knots[0], self.knots[-1]), 2 * offset, np.abs(offset)]
+        return np.column_stack(columns)
+
+    def given(self, loss: Loss, block: Block, eta: Array) -> Given:
+        """What the law knows of these rows."""
+        return Given(loss.link.mean(eta), DenseMatrix(self.curve(block, eta), True))
+
+    def features(self, block: Block, eta: Array) -> DenseMatrix:
+        """What a residual's size may depend on."""
+        scaled = _scaled(block.X.dense() if len(self.low) else np.empty((len(block), 0)), self.low, self.high)
+        return DenseMatrix(np.column_stack([self.curve(block, eta), scaled, np.abs(scaled)]), True)
+
+    def blend(self, eta: Array, tables: int) -> Array:
+        """Tables × rows: how much each table counts for each row. It falls off evenly from the table's middle."""
+        middles, place = (2 * np.arange(tables) + 1) / tables - 1, self._place(eta)
+        return np.array([np.interp(place, middles, own) for own in np.eye(tables)])
 
     def ends(self, loss: Loss, block: Block, eta: Array, level: float) -> Array:
         """The low and high end for each row's outcome: 2 × rows."""
-        size = np.exp(np.clip(DenseMatrix(self.features(block, eta), True).dot(self.coefficients), *self.limits))
+        size = np.exp(np.clip(self.features(block, eta).dot(self.coefficients), *self.limits))
         # A new residual is as likely to take any of n + 1 ranks.
         tail = np.clip(((1 - level) / 2 * (self.n + 1) - 1) / max(self.n - 1, 1), 0, 0.5)
-        ends = loss.link.mean(eta) + np.interp([tail, 1 - tail], SHARES, self.standardised)[:, None] * size
+        tables = np.array([np.interp([tail, 0.5, 1 - tail], SHARES, own) for own in np.atleast_2d(self.standardised)])
+        low, middle, high = tables.T @ self.blend(eta, len(tables))
+        residuals = (middle + (np.array([low, high]) - middle) * self._stretch(level)) * size
+        ends = np.clip(self.law.ends(residuals, self.given(loss, block, eta)), *self.bounds)
+        ends = np.rint(ends) if self.whole else ends
         return np.maximum(ends, 0) if loss.link.name == "log" else ends
+
+    def _stretch(self, level: float) -> float:
+        """Ranks allow for the number of rows. This allows for their dependence, and for a level beyond their reach."""
+        if self.effective is None:
+            return 1.0
+        independent, rows = np.maximum(self.effective, 2.0)
+        reached = min(level, 1 - 2 / (max(self.n, 2.0) + 1))
+        wanted = critical(level, independent - 1) * np.sqrt(1 + 1 / independent)
+        return float(wanted / (critical(reached, rows - 1) * np.sqrt(1 + 1 / rows)))
+
+
+class _Sample(NamedTuple):
+    loss: Loss
+    rows: Block  # in working coordinates; `cluster` holds the folds
+    fitted: Array  # η. Features are learnt on it, because a held-out η gives its own row's outcome away
+    held: Array
+    unit: Array | None  # codes from 0
 
 
 def learn_noise(solution: Solution, held: HeldOut) -> Noise:
+    """From a sample of the held-out rows."""
     loss = solution.model.loss
     if loss.outcome != "number" or solution.model.outputs:
         raise RiskfitError('An outcome that is a class has no interval. Use interval="mean" for its probability.')
+    sample = _sample(solution, held)
+    rows, whole = sample.rows, bool((sample.rows.y % 1 == 0).all())
+    low, high = rows.X.ranges() if rows.X.shape[1] <= MOST_COLUMNS else (np.empty(0), np.empty(0))
+    knots = np.unique(_quantiles(sample.fitted, rows.masses, _worth(rows), np.linspace(0, 1, 11)))
+    span = np.array([offsets(rows).min(), offsets(rows).max()])
+    noise = Noise(knots, low, high, 0.0, offsets=span, bounds=_bounds(rows, loss), whole=int(whole))
+    middle = _quantiles(rows.y, rows.masses, _worth(rows), [0.5])
+    tamed = middle + _reined(rows.y - middle, rows.counts)
+    rows = replace(rows, y=np.where(np.abs(tamed - middle) < np.abs(rows.y - middle) / 2, tamed, rows.y))
+    sample = sample._replace(rows=rows)
+    if rows.y.min() < 0 or not np.ptp(rows.y):
+        return _calibrated(noise, sample)
+    if loss.link.name == "log" or _is_heap(rows, 0.0):
+        return _calibrated(_with_law(noise, sample), sample)
+    plain = _calibrated(noise, sample)
+    if (plain.ends(loss, rows, sample.fitted, 0.99) > 0).all():
+        return plain
+    return min(plain, _calibrated(_with_law(noise, sample), sample), key=lambda own: _interval_score(own, sample))
+
+
+def _sample(solution: Solution, held: HeldOut) -> _Sample:
+    def columns(block: Block, eta: Array) -> tuple[list[Array], ...]:
+        return [block.keys], [block.counts], [eta], [block.index if held.units is None else held.units(block)]
+
     share = MOST_ROWS / solution.problem.bound.census.n_rows
     sampled = replace(held, pieces=[piece._replace(data=piece.data.sample(share)) for piece in held.pieces])
-    keys, counts, residual = map(
-        np.concatenate, sampled.sum(lambda b, eta: ([b.keys], [b.counts], [b.y - loss.link.mean(eta)]))
-    )
+    keys, counts, eta, unit = map(np.concatenate, sampled.sum(columns))
     block = solution.coordinates.data(solution.problem.raw.sample(share)).gather()
-    block = replace(block.rows(np.searchsorted(block.keys, keys)), count=counts)
-    residual = np.nan_to_num(residual, posinf=1e100, neginf=-1e100)
-    eta = solution.model.eta(block, solution.theta)
-    low, high = block.X.ranges() if block.X.shape[1] <= MOST_COLUMNS else (np.empty(0), np.empty(0))
-    noise = Noise(np.unique(quantiles(eta, counts, np.linspace(0, 1, 11))), low, high, float(counts.sum()))
-    sizes = np.maximum(np.abs(residual), 0.01 * np.median(np.abs(residual)) + 1e-6 * np.abs(residual).mean() + 1e-150)
-    rows = Block(DenseMatrix(noise.features(block, eta), True), sizes, keys, block.weight, counts)
-    coefficients, left_out = _log_sizes(rows)
-    fitted = rows.X.dot(coefficients)
-    standardised = quantiles(residual / np.exp(np.clip(left_out, fitted.min(), fitted.max())), counts, SHARES)
+    block = replace(block.rows(np.searchsorted(block.keys, keys)), count=counts, cluster=None)
+    fitted, loss = solution.model.eta(block, solution.theta), solution.model.loss
+    eta = np.where(np.isfinite(loss.link.mean(eta)), eta, fitted)
+    if held.units is None:
+        return _Sample(loss, block, fitted, eta, None)
+    unit = np.unique(unit, return_inverse=True)[1]
+    # Clusters are dealt by their mean prediction, so that their names do not matter.
+    rank = np.argsort(np.argsort(np.bincount(unit, block.masses * eta) / np.bincount(unit, block.masses)))
+    return _Sample(loss, replace(block, cluster=rank[unit, None] % MOST_FOLDS), fitted, eta, unit)
+
+
+def _worth(rows: Block) -> float:
+    """How many rows of equal weight these are worth, by Kish's formula."""
+    return float(rows.masses.sum() ** 2 / (np.square(rows.masses) @ (1 / rows.counts)))
+
+
+def _quantiles(values: Array, mass: Array, worth: float, shares: Any) -> Array:
+    """Of weighted values, as if they were `worth` values of equal weight."""
+    return quantiles(values, mass * (max(round(worth, 6), 1.0) / mass.sum()), shares)
+
+
+def _is_heap(rows: Block, value: float) -> bool:
+    there = rows.y == value
+    return bool(rows.counts @ there >= HEAP_ROWS and rows.total(there) >= HEAP * rows.masses.sum())
+
+
+def _bounds(rows: Block, loss: Loss) -> Array:
+    """0 if no outcome is negative; and the ends of a scale, or a top code, unless an offset could move them."""
+    least, most = rows.y.min(), rows.y.max()
+    low = 0.0 if least >= 0 else -np.inf
+    if rows.offset is not None or least == most:
+        return np.array([low, np.inf])
+    capped = loss.link.name == "identity" and _is_heap(rows, most)
+    return np.array([least if _is_heap(rows, least) else low, most if capped else np.inf])
+
+
+def _reined(values: Array, counts: Array) -> Array:
+    """The values, with any few that are far larger than all the rest held to a size that the rest decide."""
+    sizes, codes = np.unique(np.abs(values), return_inverse=True)
+    above = counts.sum() - np.cumsum(np.bincount(codes, counts))[:-1]
+    gaps = (sizes[:-1] > 0) & (sizes[1:] > WILD_GAP * sizes[:-1]) & (above <= max(WILD_SHARE * counts.sum(), 1))
+    limit = WILD_GAP * sizes[:-1][gaps].min(initial=np.inf)
+    return np.clip(values, -limit, limit)
+
+
+def _with_law(noise: Noise, sample: _Sample) -> Noise:
+    """For an outcome that is never negative."""
+    loss, rows = sample.loss, sample.rows
+    positive = rows.y > 0
+    small = noise.whole and quantiles(rows.y[positive], rows.counts[positive], [0.5])[0] <= SMALL_COUNT
+    fitted, held = (noise.given(loss, rows, eta) for eta in (sample.fitted, sample.held))
+    law = (Counts if small else Amounts).learn(rows, fitted, held, logged=loss.link.name == "log")
+    return replace(noise, **vars(law))
+
+
+def _calibrated(noise: Noise, sample: _Sample) -> Noise:
+    """With the model of the residuals' size, and the tables of their quantiles."""
+    rows, worth = sample.rows, _worth(sample.rows)
+    residuals = noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held))
+    nodes = NODE_WEIGHTS if residuals.shape[1] > 1 else np.ones(1)
+    sizes = np.abs(residuals) @ nodes
+    median, large = _quantiles(sizes, rows.masses, worth, [0.5, 0.95])
+    # A gamma regression cannot take a size of 0.
+    sizes = np.clip(sizes, 0.01 * median + 1e-6 * large + 1e-150, LARGEST_SIZE * large + 1e-150)
+    block = replace(rows, X=noise.features(rows, sample.fitted), y=sizes, offset=None)
+    coefficients, left_out = fit_ridged(Gamma(), block, np.log(np.average(sizes, weights=rows.masses)))
+    fitted = block.X.dot(coefficients)
+    limits = np.array([fitted.min(), fitted.max()])
+    standardised = residuals / np.exp(np.clip(left_out, *limits))[:, None]
+    if len(nodes) == 1:
+        standardised = _reined(standardised[:, 0], rows.counts)[:, None]
+    independent = _independent_rows(standardised @ nodes, sample)
+    count = int(np.clip(independent // ROWS_TO_A_TABLE, 1, min(MOST_TABLES, len(noise.knots))))
+    blends = list(noise.blend(sample.fitted, count))
+    if min(rows.total(own) for own in blends) < rows.masses.sum() / (4 * count):  # tied predictions starve a table
+        blends = [np.ones(len(rows))]
+    n = worth / len(blends)
+    tables = [_quantiles(standardised.ravel(), np.outer(rows.masses * own, nodes).ravel(), n, SHARES) for own in blends]
+    effective = np.array([independent, worth])
     return replace(
-        noise, coefficients=coefficients, limits=np.array([fitted.min(), fitted.max()]), standardised=standardised
+        noise, n=n, coefficients=coefficients, limits=limits, standardised=np.array(tables), effective=effective
     )
 
 
-def _log_sizes(rows: Block) -> tuple[Array, Array]:
-    """The coefficients at the best strength, and each row's value when it is left out."""
-    model, size, n = Model(Gamma()), rows.X.shape[1], rows.masses.sum()
-    theta, found = np.eye(size)[0] * np.log(rows.total(rows.y) / n), []
-    for strength in (1e6 * n, 300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.03):
-        objective = Objective(model, Dataset.of(rows), n, size, l2=strength * np.sign(np.arange(size)))
-        try:
-            theta, _, inverse, *_ = run_alone(objective, newton(objective, theta, tolerance=1e-14))
-        except NoOptimumError:
-            break
-        assert inverse is not None
-        local = model.local(rows, theta)
-        spread = local.spread(inverse)
-        left_out = local.eta + spread * local.corrected(local.slope * rows.masses / rows.counts, spread, -1)
-        found.append((rows.total(model.loss.value(rows.y, left_out)), theta, left_out))
-    return min(found, key=lambda one: np.nan_to_num(one[0], nan=np.inf))[1:]
+def _independent_rows(residuals: Array, sample: _Sample) -> float:
+    """How many independent rows would show the residuals' spread as surely as these do.
+
+    Clusters may differ in their residuals' mean or in their size. The squares of normal residuals whose correlation
+    is ρ have correlation ρ².
+    """
+    rows, unit, worth = sample.rows, sample.unit, _worth(sample.rows)
+    if unit is None:
+        return worth
+    masses = np.bincount(unit, rows.masses)
+    pairs = masses @ masses - np.square(rows.masses) @ (1 / rows.counts)
+
+    def correlation(values: Array) -> float:
+        values = values - np.average(values, weights=rows.masses)
+        variance = np.average(np.square(values), weights=rows.masses)
+        if not variance * pairs > 0:
+            return 0.0
+        within = np.square(np.bincount(unit, rows.masses * values)).sum()
+        return float(np.clip((within - np.square(rows.masses * values) @ (1 / rows.counts)) / (pairs * variance), 0, 1))
+
+    shared = max(correlation(residuals) ** 2, correlation(np.abs(residuals)))
+    return float(1 / (shared * (masses @ masses) / masses.sum() ** 2 + (1 - shared) / worth))
+
+
+def _interval_score(noise: Noise, sample: _Sample) -> float:
+    """Winkler's score, summed over three levels: width, and a charge for each miss."""
+    rows, total = sample.rows, 0.0
+    for level in (0.5, 0.8, 0.95):
+        low, high = noise.ends(sample.loss, rows, sample.fitted, level)
+        total += rows.total((high - low) * (1 - level) / 2 + np.maximum(low - rows.y, 0) + np.maximum(rows.y - high, 0))
+    return total
