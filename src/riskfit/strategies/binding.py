@@ -97,7 +97,9 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
     if learn and missing == "impute":
         fills, filled = _fills(rows)
         rows = replace(rows, design=replace(design, fills=fills))
-        notes += [Diagnostic("imputed", f"Missing values were filled in: {listing(filled)}.")] * bool(filled)
+        if filled:
+            caution = "Intervals and p-values treat them as known, and so can mislead."
+            notes.append(Diagnostic("imputed", f"Missing values were filled in: {listing(filled)}. {caution}"))
     census = take_census(rows, request.outcome, learning=learn)
     rows = replace(rows, gappy=tuple(census.gaps))
     notes += [Diagnostic("file", note) for note in source.notes]
@@ -165,7 +167,8 @@ def _fills(rows: UsedRows) -> tuple[dict[str, Any], list[str]]:
     for name in (name for name in design.predictors if name not in fixed):
         fills[name], lacking = fill(name)
         shown = f"{fills[name]:.6g}" if isinstance(fills[name], float) else fills[name]
-        filled += [f"{name} ({lacking:,} with {shown})"] * bool(lacking)
+        if lacking:
+            filled.append(f"{name} ({lacking:,} with {shown})")
     return fills, filled
 
 
@@ -174,14 +177,14 @@ def _dropped(census: Census, head: Table, missing: str) -> list[Diagnostic]:
     if census.gaps and missing == "error":
         name, where = next(iter(census.first_dropped.items()))
         row = head.name_rows(np.array([where.low]))[0]
-        raise RiskfitError(f'{name!r} is missing in row {row}. In all: {causes}. Use missing="drop" or "impute".')
+        raise RiskfitError(f'{name!r} is missing in row {row}. In all: {causes}. Use missing="drop".')
     if not census.n_rows:
         why = f"every row lacks a value. Missing: {causes}" if census.gaps else "every weight or count is 0"
         raise RiskfitError(f"There are no rows to use: {why if census.n_given else 'the data is empty'}.")
     lost = f"{census.n_given - census.n_rows:,} of {counted(census.n_given, 'row')} left out"
     if census.gaps:
-        return [Diagnostic("dropped", f'{lost}. Missing: {causes}. missing="impute" fills in predictors.')]
-    return [Diagnostic("dropped", f"{lost}, for a weight or count of 0.")] * (census.n_rows < census.n_given)
+        return [Diagnostic("dropped", f"{lost}. Missing: {causes}.")]
+    return [Diagnostic("dropped", f"{lost}, for a weight or count of 0.")] if census.n_rows < census.n_given else []
 
 
 def _classes(rows: UsedRows, census: Census, kind: str) -> tuple[Any, ...] | None:
@@ -233,7 +236,7 @@ def _extrapolation(design: Design, spans: Span | None) -> list[Diagnostic]:
     message = (
         f"Predicting outside the training data: {listing(beyond, most=4)}. The intervals assume the model holds there."
     )
-    return [Diagnostic("extrapolation", message)] * bool(beyond)
+    return [Diagnostic("extrapolation", message)] if beyond else []
 
 
 @dataclass(frozen=True)
