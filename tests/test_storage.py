@@ -19,7 +19,7 @@ from riskfit.cli import main
 from riskfit.data import quantiles
 from riskfit.strategies.formula import design
 
-DATA = simulated(600).sort_values("event", ignore_index=True)
+DATA = simulated(600).sort_values("event", ignore_index=True, kind="stable")  # the default sort varies by processor
 DATA.loc[590:, "g"] = "late"
 DATA.loc[::50, "x"] = np.nan
 PARTS = [DATA[:250], DATA[:0], DATA[250:560], DATA[560:]]
