@@ -11,8 +11,11 @@ from riskfit.errors import NoOptimumError, RiskfitError
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import frozen, solve
+from riskfit.fitting.typical import median_of
 from riskfit.linalg import Array
 from riskfit.objective.sums import Ask
+
+WILD = 100.0  # a loss this many times the median one says nothing of the other rows
 
 
 def norm_of(solution: Solution) -> float:
@@ -38,21 +41,37 @@ def reference_strength(problem: Problem) -> float:
 
 def ridge_reference(problem: Problem, shape: Array) -> float:
     """The strength at which a quadratic penalty of this shape would halve a typical coefficient on its own."""
-    outputs, loss = max(problem.model.outputs, 1), problem.model.loss
-
-    def sums(block: Block) -> tuple[Array, float, float, float]:
-        local = problem.model.local(block, problem.start)
-        mean = block.X.tdot(block.masses)
-        return np.array([mean, block.X.squares(block.masses)]), *local.sizes()[:2], block.total(np.abs(local.value))
-
-    moments, slope, bend, total = problem.base.data.sum(sums)
+    outputs = max(problem.model.outputs, 1)
+    moments = problem.base.data.sum(lambda block: np.array([block.X.tdot(block.masses), block.X.squares(block.masses)]))
     mean, square = np.tile(moments, outputs) / problem.n
-    curvature = slope / total if total > 0 and not loss.predicts_mean else bend / problem.n / outputs
+    curvature = _typical_curvature(problem)
     set_aside = (
         (problem.coordinates.rotation is not None) * outputs * (problem.coordinates.width - problem.coordinates.size)
     )
     spread = ((square - mean**2)[shape > 0] / shape[shape > 0]).sum() / ((shape > 0).sum() + set_aside)
     return float(curvature * spread) or 1.0
+
+
+def _typical_curvature(problem: Problem) -> float:
+    """Of one row's loss at the start. A loss that may be straight there goes by slope² / value, wild rows aside."""
+    model, data = problem.model, problem.base.data
+    if model.loss.predicts_mean:
+        total = data.sum(lambda block: model.local(block, problem.start).sizes()[1])
+        return total / problem.n / max(model.outputs, 1)
+
+    def sizes(block: Block) -> Array:
+        size = np.abs(model.local(block, problem.start).value)
+        return np.where(size > 0, size, np.nan)
+
+    wild = WILD * median_of(data, sizes)
+
+    def sums(block: Block) -> tuple[float, float]:
+        local = model.local(block, problem.start)
+        usual = ~(np.abs(local.value) > wild)
+        return block.total(usual * np.square(local.slope)), block.total(usual * np.abs(local.value))
+
+    slope, total = data.sum(sums)
+    return slope / total if total > 0 else 1.0
 
 
 def solve_in_ball(problem: Problem, radius: float, warm: Solution | None = None) -> Solution:

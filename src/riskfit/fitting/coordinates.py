@@ -54,6 +54,12 @@ class Coordinates:
     def _rescales(self) -> bool:
         return bool(self.shift.any() or (self.scale != 1).any())
 
+    def reach(self, ranges: Span) -> Array:
+        """How large each working column gets, given the ranges of the design's. Rotated ones have about unit length."""
+        if self.rotation is not None:
+            return np.ones(self.size)
+        return (np.maximum(np.abs(ranges.low - self.shift), np.abs(ranges.high - self.shift)) / self.scale)[self.kept]
+
     def matrix(self, X: Matrix) -> Matrix:
         if self._rescales:
             X = X.rescaled(self.shift, self.scale)

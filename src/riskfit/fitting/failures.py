@@ -12,9 +12,13 @@ from riskfit.objective.sums import Ask
 from riskfit.solvers.runs import Diverged
 
 
+class Separated(Diverged):
+    """No row's loss rises along the direction, and some fall."""
+
+
 def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
-    design, model = problem.bound.design, problem.model
-    if len(rows := _not_finite(problem)):
+    design, rows = problem.bound.design, _not_finite(problem)
+    if len(rows):
         remedy = "Choose other starting values" if problem.averager is None else "Check the loss, and those outcomes"
         return NoOptimumError(
             f"The loss or its slope is not finite at the start, in {problem.bound.list_rows(rows)}. {remedy}."
@@ -32,13 +36,9 @@ def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     effects = np.abs(beta).max(axis=0) * (ranges.high - ranges.low)
     terms = [group.term for group in design.groups if effects[group.start : group.stop].max() > 0.01 * effects.max()]
     named = listing(dict.fromkeys(terms)) or "the intercept"
-    cause = (
-        f"The outcomes are separated by {named}"
-        if model.loss.limits is not None or model.loss.outcome != "number"
-        else f"The risk keeps falling along {named}"
-    )
+    cause = "The outcomes are separated by" if isinstance(error, Separated) else "The risk keeps falling along"
     return NoOptimumError(
-        f"{cause}, so the coefficients have no finite estimate. "
+        f"{cause} {named}, so the coefficients have no finite estimate. "
         "Add a penalty such as rf.ridge() (--penalty ridge), or drop a term."
     )
 
@@ -57,4 +57,4 @@ def _flat_parameters(problem: Problem) -> str:
         return ""
     values, vectors = np.linalg.eigh(unit_diagonal(curvature)[0])
     flat = np.abs(vectors[:, np.abs(values) < 1e-12]).max(axis=1, initial=0.0) > 0.1
-    return f"The data cannot tell {listing(np.array(problem.bound.design.names)[flat])} apart. " * bool(flat.any())
+    return f"The data cannot tell {listing(np.array(problem.bound.design.names)[flat])} apart. " if flat.any() else ""

@@ -10,13 +10,15 @@ from riskfit.errors import NoOptimumError
 from riskfit.fitting.kinks import minimise_kinked
 from riskfit.linalg import Array, Inverse
 from riskfit.losses.kinked import Kinked
-from riskfit.losses.regression import Squared
-from riskfit.objective.model import Model
+from riskfit.losses.stiffened import Stiffened
 from riskfit.objective.sums import Ask, Objective, Sums
-from riskfit.solvers.lasso import on_working_set, proximal_newton
+from riskfit.solvers.lasso import minimise_l1
 from riskfit.solvers.newton import newton
-from riskfit.solvers.runs import Diverged, Minimum, run_alone
+from riskfit.solvers.runs import Minimum, run_alone
 from riskfit.solvers.trust import trust_region
+
+# The shares of its stand-in curvature that a loss is given in turn, on the way to its own.
+STAND_IN_SHARES = (1.0, 1e-2, 1e-4, 1e-7)
 
 
 def minimise(
@@ -25,19 +27,24 @@ def minimise(
     model = objective.model
     if isinstance(model.loss, Kinked):
         return minimise_kinked(objective, start, known)
-    if objective.l1 is not None:
-        return on_working_set(
-            objective,
-            start,
-            known or objective.sums(Ask(start)),
-            lambda part, theta: run_alone(part, proximal_newton(part, theta, tolerance)),
-            lambda theta, _: objective.sums(Ask(theta)),
-        )
     if not model.convex:
         return _best_local_minimum(objective, start)
-    if objective.expansion is not None:
+    if objective.expansion is not None and objective.l1 is None:
         return _least_squares(objective, start)
-    inverse = None
+    try:
+        return _by_newton(objective, start, known, pilot, tolerance)
+    except NoOptimumError:
+        if model.quadratic or (model.loss.limits is not None and not objective.has_minimum):
+            raise
+    return _from_afar(objective, start, tolerance)
+
+
+def _by_newton(
+    objective: Objective, start: Array, known: Sums | None, pilot: Objective | None, tolerance: float
+) -> Minimum:
+    if objective.l1 is not None:
+        return minimise_l1(objective, start, known, tolerance)
+    model, inverse = objective.model, None
     if pilot is not None:
         pilot = replace(pilot, l2=objective.l2)
         try:
@@ -49,22 +56,31 @@ def minimise(
     elif objective.hessian_cost >= 20 and not model.outputs and model.loss.limits is not None:
         sizes = objective.data.sum(lambda block: block.X.squares(block.masses * model.local(block, start).bend))
         inverse = Inverse(np.diag((sizes + (0 if objective.l2 is None else objective.l2) + 1e-9 * sizes[0]) ** -0.5))
+    return run_alone(objective, newton(objective, start, inverse, tolerance=tolerance))
+
+
+def _from_afar(objective: Objective, start: Array, tolerance: float) -> Minimum:
+    """Far from its minimum a loss can be straight, with no curvature to go by. It is lent some, and then less."""
+    model, theta = objective.model, start
+    for share in STAND_IN_SHARES:
+        lent = replace(objective, model=replace(model, loss=Stiffened(model.loss, share)))
+        theta = _roughly(lent, theta)
     try:
-        return run_alone(objective, newton(objective, start, inverse, tolerance=tolerance))
-    except NoOptimumError as error:
-        if model.loss.limits is not None and (isinstance(error, Diverged) or model.loss.outcome != "number"):
+        return _by_newton(objective, theta, None, None, tolerance)
+    except NoOptimumError:
+        if objective.l1 is not None or objective.subspace is not None:
             raise
-    if model.outputs or model.loss.link.name != "identity":
-        return run_alone(objective, trust_region(objective, start))
-    return _from_least_squares(objective, start)
-
-
-def _from_least_squares(objective: Objective, start: Array) -> Minimum:
-    """Far from its minimum a robust loss has no curvature to go by, so squared loss gives the start and the scales."""
-    squares = replace(objective, model=Model(Squared()))
-    theta = run_alone(squares, newton(squares, start)).theta
-    sizes = np.sqrt(objective.penalised(squares.sums(Ask(theta, hessian=True)).curvature).diagonal())
+    sizes = objective.data.sum(lambda block: block.X.squares(block.masses))
+    sizes = np.sqrt(np.tile(np.where(sizes > 0, sizes, 1.0), max(model.outputs, 1)))
     return run_alone(objective, trust_region(objective, theta, sizes=sizes))
+
+
+def _roughly(objective: Objective, start: Array) -> Array:
+    """Near the minimum; or the start, if the solver fails."""
+    try:
+        return _by_newton(replace(objective, bounded=True), start, None, None, 1e-6).theta
+    except NoOptimumError:
+        return start
 
 
 def _least_squares(objective: Objective, start: Array) -> Minimum:

@@ -12,6 +12,7 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.checks import check_outcome, check_rows, check_width
 from riskfit.fitting.coordinates import WELL_CONDITIONED, Coordinates, full_rank, row_space
 from riskfit.fitting.problem import Problem, model_rows
+from riskfit.fitting.typical import typical_outcome
 from riskfit.linalg import Array, smallest_pivot
 from riskfit.losses.kinked import Kinked
 from riskfit.losses.traced import Traced
@@ -19,6 +20,7 @@ from riskfit.objective.model import Model
 from riskfit.objective.sums import Objective
 from riskfit.penalties import Penalty
 from riskfit.strategies.binding import Bound
+from riskfit.strategies.design import is_constant
 from riskfit.strategies.nonlinear import ColumnsDesign
 
 MOST_EXPANDED = 3000  # columns whose Gram matrix is worth forming once, for a penalised least squares fit
@@ -72,8 +74,11 @@ def _in_tamed_columns(bound: Bound, model: Model, penalty: Penalty | None) -> Pr
 
 def _tamed(bound: Bound) -> Coordinates:
     design, ranges = bound.design, bound.design.ranges()
-    for at in np.flatnonzero(~np.isfinite(ranges.low) | ~np.isfinite(ranges.high)):
-        raise RiskfitError(f"The column {design.names[at]} overflows. Rescale the inputs that it is made of.")
+    finite = np.isfinite(ranges.low) & np.isfinite(ranges.high)
+    if not finite.all():
+        raise RiskfitError(
+            f"The column {design.names[finite.argmin()]} overflows. Rescale the inputs that it is made of."
+        )
     shiftable = np.zeros(len(design.names), bool)
     if design.intercept and (design.sparse or not bound.is_sparse):
         for group in design.groups[1:]:
@@ -82,15 +87,18 @@ def _tamed(bound: Bound) -> Coordinates:
 
 
 def _of_full_rank(problem: Problem) -> Coordinates:
-    """Only columns that no penalty touches can be collinear."""
+    """Only columns that no penalty touches can be collinear. Any can be the intercept again, but for rounding."""
     width, shapes = problem.coordinates.width, [own for _, own in problem.roughness]
     if problem.penalty is not None and problem.sizes is not None and problem.penalty.strength != 0:
         shapes.append(problem.sizes)
     free = np.flatnonzero(sum(shapes, np.zeros(problem.base.size))[:width] == 0)
     rotate = len(free) == width and not (problem.bound.is_sparse and width > 200)
-    chosen = full_rank(
-        problem.coordinates, problem.raw, _free_gram(problem.base, problem.pilot, free), free, rotate=rotate
-    )
+    coordinates, ranges = problem.coordinates, problem.bound.design.ranges()
+    noise = (coordinates.shift != 0) & (ranges.low < ranges.high) & is_constant(ranges.low, ranges.high)
+    if noise.any():
+        coordinates, free = coordinates.restricted(np.flatnonzero(~noise)), free[~noise[free]]
+    gram = _free_gram(problem.base, problem.pilot, free)
+    chosen = full_rank(coordinates, problem.raw, gram, np.searchsorted(coordinates.kept, free), rotate=rotate)
     check_rows(problem.n, len(np.intersect1d(chosen.kept, free)))
     if not chosen.size:
         raise RiskfitError("Every column is 0 in the rows used, so there is nothing to fit.")
@@ -126,10 +134,13 @@ def _moved(problem: Problem, coordinates: Coordinates, start: Array) -> Problem:
 
 
 def _start(bound: Bound, model: Model) -> Array:
-    """The intercept alone, near the outcome's mean."""
+    """The intercept alone: near the outcome's mean, or its median for a loss that may resist wild values."""
     outcomes, classes, loss = bound.census.outcomes, bound.design.classes, model.loss
     start = np.zeros((max(model.outputs, 1), len(bound.design.names)))
     if outcomes is None or not bound.design.intercept:
+        return start.ravel()
+    if classes is None and loss.link.name == "identity" and not loss.predicts_mean:
+        start[:, 0] = typical_outcome(bound.data, bound.census.n_rows).centre
         return start.ravel()
     if classes is not None and outcomes.tally is not None:
         shares = np.array([[outcomes.tally[label] for label in classes]]) / bound.census.mass
@@ -144,13 +155,14 @@ def _start(bound: Bound, model: Model) -> Array:
 def _typical_offset(bound: Bound, exposure: bool) -> float:
     rows, trees = bound.rows, bound.design.offsets
 
-    def sums(table: Table) -> Array:
-        given, mass = rows.role(table, "offset"), rows.masses(table)
+    def sums(table: Table) -> tuple[float, list[float]]:
+        given, mass = rows.role(table, "offset"), rows.masses(table) / bound.census.mass
         offset = sum((bound.design.evaluate(tree, table) for tree in trees), 0.0 if given is None else given)
-        return np.array([mass @ offset, mass @ np.exp(offset)])
+        largest = np.max(offset)  # taken out, so that no exposure overflows
+        return float(np.sum(mass * offset)), [largest + np.log(mass @ np.exp(offset - largest))]
 
-    mean, exposed = rows.sum(sums) / bound.census.mass
-    return float(np.log(exposed) if exposure and 0 < exposed < np.inf else mean)
+    mean, log_exposures = rows.sum(sums)
+    return float(np.logaddexp.reduce(log_exposures) if exposure else mean)
 
 
 def _penalty_sizes(bound: Bound, coordinates: Coordinates, penalty: Penalty) -> Array:

@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskfit.data.blocks import Block, ByRow, Dataset
+from riskfit.fitting.minimising import minimise
 from riskfit.fitting.problem import Problem
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Tweedie
-from riskfit.objective.sums import Ask, Objective
-from riskfit.solvers.newton import newton
-from riskfit.solvers.runs import run_alone
+from riskfit.objective.sums import Objective
 from riskfit.strategies.design import Design, FactorCoding
 
 
@@ -157,17 +156,19 @@ def place(
 
     def shrunk(total: Array) -> Array:
         wanted = np.where(absent, expected * half / np.maximum(total, half), 0.0)
-        rest = np.where(absent, 0.0, expected)
+        rest = np.where(absent, 0.0, np.maximum(expected, 1e-290))
         rest *= (1 - wanted.sum(axis=1, keepdims=True)) / np.maximum(rest.sum(axis=1, keepdims=True), 1e-300)
         return loss.from_evidence(np.maximum(wanted + rest, 1e-9 * half))
 
     own = expected * (1.0 if raw.weight is None else raw.weight[:, None])
     left_out = ByRow.of(raw.keys, np.clip(loss.link.of(shrunk(around - own)), -700, 700))
     pseudo = Objective(model, Dataset.of(replace(block, y=shrunk(around))), raw.masses.sum(), len(average))
-    values, vectors = np.linalg.eigh(directions.T @ pseudo.sums(Ask(average, hessian=True)).curvature @ directions)
+    # Which directions these rows see does not depend on their η, which a wild row could have sent anywhere.
+    level = model.local(replace(block, offset=None), np.zeros(len(average)))
+    values, vectors = np.linalg.eigh(directions.T @ level.curvature() @ directions)
     seen = values > 1e-12 * values.max(initial=0.0)
-    pseudo = replace(pseudo, subspace=directions @ vectors[:, seen])
-    theta = run_alone(pseudo, newton(pseudo, average, tolerance=1e-14)).theta
+    pseudo = replace(pseudo, subspace=directions @ vectors[:, seen], bounded=True)
+    theta = minimise(pseudo, average, None, None, 1e-14).theta
     placed = replace(separation, average=average, left_out=left_out, df_per_row=seen.sum() / raw.counts.sum())
     return theta, directions @ vectors[:, ~seen], placed
 

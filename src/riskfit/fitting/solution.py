@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -102,3 +103,7 @@ class Solution:
                 "The risk is flat at its minimum, so the coefficients are not determined. Add a ridge penalty."
             )
         return inverse
+
+
+# Solves a problem. Given a solution to start from it keeps that one's strengths, and otherwise it chooses them.
+Fitter = Callable[[Problem, Solution | None], Solution]

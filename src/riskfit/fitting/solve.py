@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.directions import open_directions, pins_for
-from riskfit.fitting.failures import explained
+from riskfit.fitting.failures import Separated, explained
 from riskfit.fitting.kinks import smoothed
 from riskfit.fitting.minimising import minimise
 from riskfit.fitting.posing import MOST_EXPANDED
 from riskfit.fitting.problem import Problem
+from riskfit.fitting.recession import may_be_separated, separating_direction
 from riskfit.fitting.separation import Separation, find_separation, place
 from riskfit.fitting.solution import Solution
 from riskfit.losses.kinked import Hinge
 from riskfit.objective.sums import Objective
 from riskfit.solvers.newton import TOLERANCE
-from riskfit.solvers.runs import Diverged, Minimum
+from riskfit.solvers.runs import Minimum
 
 ROUGH = 1e-9  # a solution to this tolerance is one of many on a path, and a Hessian from nearby will do for it
 
@@ -45,13 +48,19 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
         objective = replace(objective, pins=pins_for(objective, directions, start))
     try:
         pilot = problem.pilot if warm is None and separation is None else None
-        minimum = minimise(objective, start, known, pilot, tolerance)
+        run = partial(minimise, start=start, known=known, pilot=pilot, tolerance=tolerance)
+        if averager is None or problem.model.loss.limits is None:
+            minimum = run(objective)
+        elif plain:
+            minimum = run(replace(objective, bounded=True))
+        else:
+            minimum = _unless_separated(problem, objective, run, tolerance)
         if tolerance < ROUGH and not problem.model.quadratic:
             minimum = minimum._replace(nearby=None)
     except NoOptimumError as error:
         raise explained(problem, error) from None
     if isinstance(problem.model.loss, Hinge) and problem.free.all() and minimum.sums.loss < 1e-7 * problem.n:
-        raise explained(problem, Diverged(minimum.theta))
+        raise explained(problem, Separated(minimum.theta))
     if averager is not None and directions is not None:
         theta = averager.settle(minimum.theta[None], directions[None])[0]
         if separation is not None:
@@ -59,6 +68,22 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
             theta = averager.settle(theta[None], unseen[None])[0]
         minimum = minimum._replace(theta=theta)
     return frozen(problem, objective, minimum, separation)
+
+
+def _unless_separated(
+    problem: Problem, objective: Objective, run: Callable[[Objective], Minimum], tolerance: float
+) -> Minimum:
+    """A solver can only suspect separation. A linear programme decides, and is not asked otherwise."""
+    try:
+        minimum = run(objective)
+    except NoOptimumError:
+        minimum = None
+    if minimum is not None and not may_be_separated(problem, objective, minimum, tolerance):
+        return minimum
+    direction = separating_direction(problem, objective)
+    if direction is not None:
+        raise Separated(direction)
+    return minimum or run(replace(objective, bounded=True))
 
 
 def frozen(problem: Problem, objective: Objective, minimum: Minimum, separation: Separation | None = None) -> Solution:

@@ -59,6 +59,7 @@ class Loss(ABC):
     quadratic: ClassVar[bool] = False
     predicts: ClassVar[bool] = True  # false if η is the parameters themselves
     predicts_mean: ClassVar[bool] = False  # true if the link turns the best η into the outcome's mean
+    coercive: ClassVar[bool] = False  # true if it grows without end both ways in η, so that a minimum always exists
     floor: ClassVar[float] = -np.inf  # no value is lower
 
     @abstractmethod
@@ -104,12 +105,26 @@ class Loss(ABC):
         """For each column of `evidence`, what to add to η so that the outcome gets no probability at all."""
         return None
 
+    def at_limit(self, eta: Array, limit: Array | None) -> Array:
+        """η with separated rows sent to their limit, however far the other way it was."""
+        return eta if limit is None else np.where(eta * limit < 0, limit, eta + limit)
+
     def evidence(self, y: Array) -> Array:
         """For an outcome or a prediction, how much it holds of each outcome that a level can lack."""
         return y[:, None]
 
     def from_evidence(self, evidence: Array) -> Array:
         return evidence[:, 0]
+
+    def margins(self, y: Array, moves: Array, limit: Array | None) -> Array:
+        """For a loss with `limits`: linear functions of a move in η (rows × outputs), as rows × any number.
+
+        A row's loss never rises along the move, however far, if none of its margins is negative.
+        """
+        lacking, limits = self.evidence(y) == 0, np.asarray(self.limits)
+        may_fall, may_rise = lacking[:, limits < 0].any(axis=1), lacking[:, limits > 0].any(axis=1)
+        margins = np.column_stack([moves[:, 0] * ~may_fall, -moves[:, 0] * ~may_rise])
+        return margins if limit is None else margins * (limit == 0)[:, None]
 
     def settings(self) -> dict[str, Any]:
         return asdict(self)

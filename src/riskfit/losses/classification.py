@@ -78,6 +78,11 @@ def _probabilities(eta: Array) -> Array:
     return np.exp(_log_probabilities(eta)).T
 
 
+def _possible(limit: Array) -> Array:
+    """Rows × classes: those that keep some probability in the limit."""
+    return _log_probabilities(limit).T > -FAR / 2
+
+
 def _probability_slopes(eta: Array) -> Array:
     shares = _probabilities(eta)
     return shares[:, :, None] * (np.eye(shares.shape[1])[:, 1:] - shares[:, None, 1:])
@@ -113,8 +118,22 @@ class Multinomial(Discrepancy, LikelihoodLoss):
     def limits(self) -> Array:
         return FAR * np.vstack([np.ones(self.classes - 1), -np.eye(self.classes - 1)])
 
+    def at_limit(self, eta: Array, limit: Array | None) -> Array:
+        if limit is None:
+            return eta
+        scores, possible = np.pad(eta, ((0, 0), (1, 0))), _possible(limit)
+        best = np.where(possible, scores, -np.inf).max(axis=1, keepdims=True)
+        scores = np.where(possible, scores, np.minimum(scores, best) - FAR)
+        return scores[:, 1:] - scores[:, :1]
+
     def evidence(self, y: Array) -> Array:
         return y if y.ndim == 2 else (np.arange(self.classes)[:, None] == y).astype(float).T
 
     def from_evidence(self, evidence: Array) -> Array:
         return evidence / evidence.sum(axis=1, keepdims=True)
+
+    def margins(self, y: Array, moves: Array, limit: Array | None) -> Array:
+        """How much the row's own class gains on each other one that it could still have."""
+        scores = np.pad(moves, ((0, 0), (1, 0)))
+        margins = (self.evidence(y) * scores).sum(axis=1, keepdims=True) - scores
+        return margins if limit is None else margins * _possible(limit)

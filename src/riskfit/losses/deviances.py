@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import betaln, gammaln
 
 from riskfit.linalg import Array
 from riskfit.losses.base import LOG, Discrepancy, Likelihood, LikelihoodLoss
@@ -52,6 +52,7 @@ class Poisson(Deviance, LikelihoodLoss):
 class Gamma(Deviance):
     name = "gamma"
     domain = "above 0"
+    coercive = True
 
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         log_ratio = np.log(y) - eta
@@ -92,7 +93,7 @@ class Tweedie(Deviance):
         return np.array([-FAR / (2 - self.power)])
 
     def pearson(self, y: Array, eta: Array) -> Array:
-        return np.square(y - np.exp(eta)) * np.exp(-self.power * eta)
+        return np.square(y * np.exp(np.minimum(-self.power / 2 * eta, 700)) - np.exp((1 - self.power / 2) * eta))
 
 
 @dataclass(frozen=True)
@@ -104,15 +105,22 @@ class NegativeBinomial(Deviance, LikelihoodLoss):
 
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         assert self.theta is not None
-        mean = np.exp(eta)
-        share = self.theta / (mean + self.theta)
-        value = y * (_log(y) - eta) - (y + self.theta) * (np.log1p(y / self.theta) - np.log1p(mean / self.theta))
-        return value, (mean - y) * share, mean * share * (y + self.theta) / (mean + self.theta)
+        # In the log odds of mean / (mean + theta), no term is much larger than the loss, however large the count.
+        odds = eta - np.log(self.theta)
+        lesser = np.exp(-np.abs(odds))
+        tail, larger = np.log1p(lesser), 1 / (1 + lesser)
+        share, rest = np.where(odds > 0, 1.0, lesser) * larger, np.where(odds > 0, lesser, 1.0) * larger
+        value = y * (np.maximum(-odds, 0) + tail) + self.theta * (np.maximum(odds, 0) + tail) - self._least(y)
+        return value, self.theta * share - y * rest, (y + self.theta) * share * rest
+
+    def _least(self, y: Array) -> Array:
+        """The part of the negative log-likelihood that depends on the mean, where the mean is y."""
+        assert self.theta is not None
+        return y * np.log1p(self.theta / np.maximum(y, 1e-200)) + self.theta * np.log1p(y / self.theta)
 
     def log_constant(self, y: Array) -> Array:
         assert self.theta is not None
-        ways = gammaln(y + self.theta) - gammaln(self.theta) - gammaln(y + 1)
-        return ways + y * (_log(y) - np.log(y + self.theta)) - self.theta * np.log1p(y / self.theta)
+        return -betaln(self.theta, y + 1) - np.log(y + self.theta) - self._least(y)
 
     def likelihood(self, total: float, constant: float, n: float) -> Likelihood:
         return Likelihood(constant - total, 1.0, extra=int(self.learnt))

@@ -15,6 +15,7 @@ class Squared(Discrepancy):
     name = "squared"
     title = "squared error"
     quadratic = True
+    coercive = True
     predicts_mean = True
 
     def value(self, y: Array, eta: Array) -> Array:
@@ -40,6 +41,7 @@ class Huber(Discrepancy):
 
     name = "huber"
     title = "Huber loss"
+    coercive = True
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.expand(y, eta)[0]
@@ -49,7 +51,9 @@ class Huber(Discrepancy):
         gap = eta - y
         slope = np.clip(gap, -self.threshold, self.threshold)
         # A trace of curvature keeps the Hessian invertible when all the rows of some level are outliers.
-        return slope * (gap - slope / 2), slope, np.where(slope == gap, 1.0, 1e-10)
+        # It never exceeds the row's weight in reweighted least squares, which would hold the solver back.
+        trace = np.minimum(1e-10, self.threshold / np.maximum(np.abs(gap), self.threshold))
+        return slope * (gap - slope / 2), slope, np.where(slope == gap, 1.0, trace)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Expectile(Discrepancy):
 
     name = "expectile"
     title = "asymmetric squared error"
+    coercive = True
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.expand(y, eta)[0]

@@ -50,7 +50,7 @@ class Model:
         return self._local(block, block.X, self.eta(block, theta))
 
     def _local(self, block: Block, jacobian: Any, eta: Array) -> Local:
-        value, slope, bend = self.loss.expand(block.y, eta if block.limit is None else eta + block.limit)
+        value, slope, bend = self.loss.expand(block.y, self.loss.at_limit(eta, block.limit))
         kind = VectorLocal if self.outputs else Local
         return kind(block, jacobian, eta, value, slope if block.score is None else block.score, bend)
 

@@ -51,6 +51,7 @@ class Objective:
     subspace: Array | None = None  # if given, θ moves along these directions alone
     expansion: tuple[Array, Sums] | None = None  # of a quadratic objective about some θ, which saves every other pass
     hessian_cost: float = 1.0  # of a pass with the Hessian, in passes without
+    bounded: bool = False  # a minimum is known to exist
 
     def measure(self, block: Block, ask: Ask) -> Sums:
         local = self.model.local(block, ask.theta)
@@ -73,6 +74,10 @@ class Objective:
         loss = max(known.loss + (known.gradient + gradient) @ (ask.theta - origin) / 2, 0.0)
         squared_eta = max(known.squared_eta, known.loss)
         return known._replace(loss=loss, gradient=gradient, squared_slope=4 * loss, squared_eta=squared_eta)
+
+    @property
+    def has_minimum(self) -> bool:
+        return self.bounded or (self.model.linear and self.model.loss.coercive)
 
     def expanded(self, theta: Array) -> Objective:
         return self if self.expansion else replace(self, expansion=(theta, self.sums(Ask(theta, hessian=True))))

@@ -20,6 +20,7 @@ from riskfit.solvers.runs import Minimum
 
 GAP = 1e-12
 MOST_STEPS = 200
+WILD = 100.0  # a residual counts towards a scale or a tolerance as at most this many times the median one
 
 
 class Programme(NamedTuple):
@@ -128,22 +129,38 @@ def _solve(objective: Objective, rows: Programme, theta: Array, gap: float) -> t
     return theta, duals[: rows.X.shape[0]]
 
 
+def _scales(rows: Programme, residual: Array) -> tuple[float, float]:
+    """A typical residual, and the size beyond which one is wild.
+
+    A warm start may pass through every row, and the path must begin well inside, so the outcomes' spread counts too.
+    """
+    n_rows = rows.X.shape[0]
+    at, mass, sizes = rows.at[:n_rows], rows.mass[:n_rows], np.abs(residual[:n_rows])
+    spreads = np.abs(at - np.median(at))
+    spread = np.median(spreads[spreads > 0]) if spreads.any() else np.abs(at[0]) or 1.0
+    wild = WILD * float(max(np.median(sizes), spread))
+    typical = max(np.average(np.minimum(own, wild), weights=mass) for own in (sizes, 0.05 * spreads))
+    return float(typical or spread), wild
+
+
 def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float) -> tuple[Array, Array, float]:
     mass, width = rows.mass, rows.high - rows.low
     l2 = 0.0 if objective.l2 is None else objective.l2
     residual = rows.at - rows.dot(theta)
-    # A warm start may pass through every row, and the path must begin well inside.
-    sizes = np.abs(residual), 0.05 * np.abs(rows.at - np.median(rows.at))
-    typical = max(float(mass @ size / mass.sum()) for size in sizes) or float(np.abs(rows.at).max()) or 1.0
+    typical, wild = _scales(rows, residual)
+    inside = max(typical, mass @ np.abs(residual) / mass.sum()) / 4
+    over, under = np.maximum(residual, 0) + inside, np.maximum(-residual, 0) + inside
     above = np.clip(-rows.low, 0.02 * width, 0.98 * width)  # how far each dual is above its lower bound
     below = width - above
-    over, under = np.maximum(residual, 0) + typical / 4, np.maximum(-residual, 0) + typical / 4
-    rounding, infeasible = 1e-15 * (mass * width) @ (np.abs(rows.at) + typical), 1.0
+    rounding, infeasible = 1e-15 * typical * (mass @ width), 1.0
     for _ in range(MOST_STEPS):
         slack = mass @ (over * below + under * above)
-        value = mass @ (over * rows.high - under * rows.low) + np.sum(l2 * theta * theta) / 2
+        value = mass @ (np.minimum(over, wild) * rows.high - np.minimum(under, wild) * rows.low)
+        value += np.sum(l2 * theta * theta) / 2
         if slack <= gap * value + rounding and infeasible < 1e3 * gap:
             return theta, rows.low + above, typical
+        if slack > WILD * value:  # θ may have been far off, and the updated residuals keep the rounding of that
+            residual = rows.at - rows.dot(theta)
         per_over, per_under = over / below, under / above
         ease = 1 / (per_over + per_under)
         weights = mass * ease

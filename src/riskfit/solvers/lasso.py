@@ -10,11 +10,36 @@ import numpy as np
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array, invert
 from riskfit.objective.sums import Ask, Objective, Sums
-from riskfit.solvers.newton import MOST_STEPS, goal, line_search
-from riskfit.solvers.runs import Diverged, Minimum, Run
+from riskfit.solvers.newton import MOST_STEPS, goal, line_search, no_minimum
+from riskfit.solvers.runs import Minimum, Run, run_alone
 
 Inner = Callable[[Objective, Array], Minimum]
 Check = Callable[[Array, Minimum], Sums]  # the sums over all columns, at a θ and at the minimum that gave it
+
+# Squared loss is solved in one step, to a tolerance set by the loss before it. If less than this share of that loss is
+# left, the step was too rough for what remains, and another is taken from the rows.
+NEARLY_ALL_EXPLAINED = 1e-8
+
+
+def minimise_l1(objective: Objective, start: Array, known: Sums | None, tolerance: float) -> Minimum:
+    """For a smooth loss."""
+    known = known or objective.sums(Ask(start))
+    found = _on_smooth_working_set(objective, start, known, tolerance)
+    scale = known.loss if objective.expansion is None else objective.expansion[1].loss
+    if not objective.model.quadratic or found.sums.loss >= NEARLY_ALL_EXPLAINED * scale:
+        return found
+    exact = replace(objective, expansion=None)
+    return _on_smooth_working_set(exact, found.theta, exact.sums(Ask(found.theta)), tolerance)
+
+
+def _on_smooth_working_set(objective: Objective, start: Array, known: Sums, tolerance: float) -> Minimum:
+    return on_working_set(
+        objective,
+        start,
+        known,
+        lambda part, theta: run_alone(part, proximal_newton(part, theta, tolerance)),
+        lambda theta, _: objective.sums(Ask(theta)),
+    )
 
 
 def on_working_set(objective: Objective, theta: Array, sums: Sums, inner: Inner, check: Check) -> Minimum:
@@ -57,15 +82,19 @@ def proximal_newton(objective: Objective, theta: Array, tolerance: float) -> Run
                 (np.arange(len(theta)), here.curvature),
             )
         gradient, enough = objective.gradient(here, theta), goal(objective, here, tolerance)
+        if not np.isfinite(here.loss) or ((hessian.diagonal() <= 0) & (np.abs(gradient) > l1)).any():
+            raise NoOptimumError("The risk has no curvature to go by.")
         target = _quadratic_minimum(hessian, gradient, theta, l1, enough)
         step = target - theta
         decrement = step @ hessian @ step
         if decrement <= enough or objective.model.quadratic:
-            return Minimum(target, objective.sums(Ask(target)) if objective.expansion else here, nearby=nearby)
+            if objective.model.quadratic:
+                here = yield Ask(target)
+            return Minimum(target, here, nearby=nearby)
         refresh = objective.hessian_cost <= 2 or decrement > 0.05 * previous
         theta, here = yield from line_search(objective, theta, here, step, decrement, refresh)
         previous = decrement
-    raise Diverged(step)
+    raise no_minimum(objective, step)
 
 
 def _quadratic_minimum(hessian: Array, gradient: Array, start: Array, l1: Array, enough: float) -> Array:

@@ -14,6 +14,9 @@ from riskfit.solvers.runs import Diverged, Minimum, Run
 # The mean squared error left in η, in units of the noise.
 TOLERANCE = 1e-17
 MOST_STEPS = 200
+LOOK_AHEAD = 1e4  # in steps
+# All that is left to gain on the way to infinity is a few decrements. More than this many is a real descent.
+TAIL = 100
 
 
 def goal(objective: Objective, sums: Sums, tolerance: float) -> float:
@@ -40,7 +43,7 @@ def newton(
         if here.curvature is not None and not (constant and inverse is not None):
             inverse, updates = objective.invert(here.hessian), []
         if inverse is None and objective.model.loss.limits is not None and previous < np.inf:
-            raise Diverged(theta - start)  # every row's curvature has underflowed
+            raise no_minimum(objective, theta - start)  # every row's curvature has underflowed
         if inverse is None:
             raise NoOptimumError("The risk is flat, or curves downwards, in some direction.")
         fresh = constant or here.curvature is not None
@@ -49,9 +52,14 @@ def newton(
         decrement = float(-gradient @ step)
         rate, enough = decrement / previous, goal(objective, here, tolerance)
         slow = fresh and rate > 0.1 and not constant
-        if slow and decrement <= max(enough, 1e-10 * first.dispersion):
-            yield from _check_bounded(objective, theta, here, step, first)
-        rounding = fresh and rate > 0.6 and decrement < 1e6 * enough + 1e-20 * here.squared_eta
+        stalled = _stalled(objective, here)
+        if slow and decrement <= max(enough, stalled, 1e-10 * first.dispersion):
+            far = yield from _look_ahead(objective, theta, here, step, decrement, first)
+            if far is not None:
+                theta, previous = far, np.inf
+                here = yield Ask(theta, hessian=True)
+                continue
+        rounding = fresh and rate > 0.6 and decrement < stalled
         done = decrement <= enough or rounding
         if done and (fresh or not exact):
             return Minimum(theta + step, here, inverse if fresh else None)
@@ -64,7 +72,7 @@ def newton(
         if not constant and change @ (moved - theta) > 0:
             updates.append((moved - theta, change))
         theta, here, previous = moved, there, decrement
-    raise Diverged(step)
+    raise no_minimum(objective, step)
 
 
 def _worth_refreshing(cost: float, rate: float, reuses: int, fresh: bool) -> bool:
@@ -72,34 +80,70 @@ def _worth_refreshing(cost: float, rate: float, reuses: int, fresh: bool) -> boo
     return cost <= 2 or (rate > (0.1 if fresh else 0.02) and (cost < 20 or reuses > cost / 2))
 
 
-def _check_bounded(
-    objective: Objective, theta: Array, here: Sums, step: Array, first: Sums
-) -> Generator[Ask, Sums, None]:
-    """A minimum is at infinity if a step that gains almost nothing still moves η, and going on never costs anything."""
-    far = theta + 1e4 * step
+def no_minimum(objective: Objective, direction: Array) -> NoOptimumError:
+    """Why a run gave up while it was still heading somewhere."""
+    return NoOptimumError("The solver did not reach the minimum.") if objective.has_minimum else Diverged(direction)
+
+
+def _look_ahead(
+    objective: Objective, theta: Array, here: Sums, step: Array, decrement: float, first: Sums
+) -> Generator[Ask, Sums, Array | None]:
+    """For steps that gain almost nothing and yet do not shrink: a far better θ along this one, if there is one.
+
+    There is where one wild row's curvature held the others back. If instead going on moves η and never costs anything,
+    the minimum seems to be at infinity.
+    """
+    far = theta + LOOK_AHEAD * step
     there = yield Ask(far, probe=step)
     assert there.reach is not None
+    rise = objective.value(there, far) - objective.value(here, theta)
+    rounding = _rounding(objective, theta, here)
     moves = there.reach.high**2 * first.total_bend > 1e-6 * first.dispersion * objective.n + 1e-16 * here.squared_eta
-    if moves and not objective.value(there, far) > objective.value(here, theta) + 0.1 * first.dispersion:
+    if rise < -TAIL * decrement - rounding or (moves and objective.bounded and rise <= rounding):
+        return far
+    if moves and not objective.has_minimum and not rise > 0.1 * first.dispersion:
         raise Diverged(step)
+    return None
+
+
+def _rounding(objective: Objective, theta: Array, here: Sums) -> float:
+    """A bound on the rounding in the objective's value."""
+    bound = (
+        1e-12 * abs(objective.value(here, theta))
+        + 1e-13 * np.sqrt(here.squared_eta * here.dispersion * objective.n)
+        + 1e-28 * here.squared_eta
+    )
+    if objective.model.loss.link.name != "identity":  # a deviance is a difference of larger terms
+        bound += 1e-15 * here.squared_eta
+    return float(bound)
+
+
+def _stalled(objective: Objective, here: Sums) -> float:
+    """A decrement below this that has stopped falling is rounding. A curve's η can lose many more digits than Xθ."""
+    return 1e-11 * here.dispersion * objective.n + (1e-25 if objective.model.linear else 1e-20) * here.squared_eta
+
+
+def _rise(objective: Objective, theta: Array, here: Sums, moved: Array, there: Sums, expected: float) -> float:
+    """How much the objective rose, less what rounding could explain, on a move that was to gain `expected`.
+
+    One wild outcome's loss can drown the change in all the others. The slopes at the two ends then tell it.
+    """
+    rise, rounding = objective.value(there, moved) - objective.value(here, theta), _rounding(objective, theta, here)
+    if not abs(rise) <= rounding or expected < _stalled(objective, here):
+        return rise - rounding
+    smooth = (here.gradient + there.gradient) @ (moved - theta) / 2
+    return float(smooth + objective.penalty(moved) - objective.penalty(theta))
 
 
 def line_search(
     objective: Objective, theta: Array, here: Sums, step: Array, decrement: float, hessian: bool
 ) -> Generator[Ask, Sums, tuple[Array, Sums]]:
-    value, length = objective.value(here, theta), 1.0
-    slack = (
-        1e-12 * abs(value)
-        + 1e-13 * np.sqrt(here.squared_eta * here.dispersion * objective.n)
-        + 1e-28 * here.squared_eta
-    )
-    if objective.model.loss.link.name != "identity":  # a deviance is a difference of larger terms
-        slack += 1e-15 * here.squared_eta
+    length = 1.0
     for _ in range(40):
         moved = theta + length * step
         there = yield Ask(moved, hessian)
-        rise = objective.value(there, moved) - value
-        if rise <= slack - 1e-4 * length * decrement and np.isfinite(there.gradient).all():
+        rise = _rise(objective, theta, here, moved, there, length * decrement)
+        if rise <= -1e-4 * length * decrement and np.isfinite(there.gradient).all():
             return moved, there
         lowest = 0.5 * length * decrement / (rise + length * decrement)  # of the parabola through what is known
         length *= float(np.clip(lowest, 0.1, 0.5)) if np.isfinite(lowest) else 0.1

@@ -25,6 +25,13 @@ if TYPE_CHECKING:
     from riskfit.strategies.rows import UsedRows
 
 MOST_COLUMNS = 10_000
+# Values within this share of their size, some 45 units in the last place, differ by what arithmetic does to a constant.
+ROUNDING = 1e-14
+
+
+def is_constant(low: Any, high: Any) -> Any:
+    """Whether values in this range vary by rounding at most."""
+    return high - low <= ROUNDING * np.maximum(np.abs(low), np.abs(high))
 
 
 class FactorCoding(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from riskfit import expressions
+from riskfit.data.summing import Span
 from riskfit.data.table import Table, folded
 from riskfit.errors import Diagnostic, RiskfitError, listing, unknown
 from riskfit.expressions import FUNCTIONS, Call, Name, Node, Number, Operation, Text, render
@@ -15,7 +16,7 @@ from riskfit.expressions.evaluation import check
 from riskfit.expressions.settings import call_checked, constant
 from riskfit.linalg import Array
 from riskfit.strategies.census import looks_numeric, numbers_as_text, ordered_labels, too_many_levels
-from riskfit.strategies.design import MOST_COLUMNS
+from riskfit.strategies.design import MOST_COLUMNS, is_constant
 from riskfit.strategies.formula import bases
 from riskfit.strategies.rows import UsedRows
 
@@ -119,9 +120,9 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
         mass[str(label)] = mass.get(str(label), 0.0) + totals[label]
     if len(mass) > MOST_COLUMNS:
         raise too_many_levels(atom.label)
-    for level in atom.levels:
-        if level not in mass:
-            raise unknown(f"level of {atom.label}:", level, mass)
+    absent = [level for level in atom.levels if level not in mass]
+    if absent:
+        raise unknown(f"level of {atom.label}:", absent[0], mass)
     levels = tuple(dict.fromkeys([*atom.levels, *mass]))
     shares = np.array([mass[level] for level in levels]) / sum(mass.values())
     implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "text"
@@ -165,10 +166,12 @@ def learn_scalars(tree: Node, rows: UsedRows) -> Node:
         if not isinstance(node, Call) or node.function not in LEARNT:
             return node
         summer = rows.summer(node.operands[0])
-        n, total = summer(lambda x, counts: (counts.sum(), counts @ x))
+        span, n, total = summer(lambda x, counts: (Span.of(x), counts.sum(), counts @ x))
         spread = float(np.sqrt(summer(lambda x, counts: counts @ np.square(x - total / n)) / max(n - 1, 1)))
         mean, sd = Number(float(total / n)), Number(spread or 1.0)
         centred = Operation("-", (node.operands[0], mean))
+        if is_constant(span.low, span.high):  # centring would leave nothing but the rounding
+            sd, centred = Number(1.0), Operation("*", (node.operands[0], Number(0.0)))
         frozen: dict[str, Node] = {"mean": mean, "sd": sd, "center": centred, "scale": Operation("/", (centred, sd))}
         return frozen[node.function]
 

@@ -15,7 +15,7 @@ from riskfit.data.quantiles import Summer, summed_quantiles
 from riskfit.data.summing import Span
 from riskfit.errors import RiskfitError, number, whole
 from riskfit.linalg import Array
-from riskfit.strategies.design import MOST_COLUMNS
+from riskfit.strategies.design import MOST_COLUMNS, is_constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def _recurrence(summer: Summer, degree: int, label: str) -> tuple[list[float], l
 
     for reached in range(degree):
         size, first = summer(moments)
-        if not size > 1e-18:
+        if not size > 1e-18 or is_constant(span.low, span.high):
             raise RiskfitError(
                 f"{label} needs {degree + 1} distinct values, but there are {reached + 1}. Lower the degree."
             )
@@ -160,7 +160,7 @@ def _knots(summers: Sequence[Summer], pieces: int, label: str) -> Array:
     if len(summers) != 1:
         raise RiskfitError(f"{label} takes one variable. Cross two with *, as in spline(a, df=3) * spline(b, df=3).")
     knots = summed_quantiles(summers[0], np.linspace(0, 1, pieces + 1))
-    if knots[0] == knots[-1]:
+    if is_constant(knots[0], knots[-1]):
         raise RiskfitError(f"{label} needs a variable that varies, but it is always {knots[0]:g}.")
     return knots
 

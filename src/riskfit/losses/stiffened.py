@@ -1,0 +1,47 @@
+"""A loss with more curvature than it has, to guide a solver where the loss itself is straight."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskfit.linalg import Array
+from riskfit.losses.base import Link, Loss
+
+
+@dataclass(frozen=True)
+class Stiffened(Loss):
+    """The value and the slope are the loss's own, and so is the minimum.
+
+    Each row gains a share of its slope over its distance from a perfect fit, which is its weight in iteratively
+    reweighted least squares. A wild row so counts for little.
+    """
+
+    loss: Loss
+    share: float
+
+    name = "stiffened"
+    title = "loss"
+
+    @property
+    def link(self) -> Link:  # type: ignore[override]
+        return self.loss.link
+
+    @property
+    def symmetric(self) -> bool:
+        return getattr(self.loss, "symmetric", False)
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return self.loss.value(y, eta)
+
+    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
+        value, slope, curvature = self.loss.expand(y, eta)
+        if eta.ndim > 1:
+            lent = np.abs(slope) / (1 + np.abs(eta))
+            return value, slope, curvature + self.share * lent[:, :, None] * np.eye(eta.shape[1])
+        if self.link.name == "identity":
+            distance = np.abs(eta - y)
+        else:  # a perfect fit may be infinitely far, and a link's η has no units
+            distance = 1 + np.abs(eta - np.nan_to_num(self.link.of(y), posinf=0.0, neginf=0.0))
+        return value, slope, curvature + self.share * np.abs(slope) / np.where(distance > 0, distance, np.inf)
