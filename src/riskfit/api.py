@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import os
@@ -13,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from riskfit import persistence
+from riskfit.attaching import attached
 from riskfit.data.table import Source, is_frame
-from riskfit.errors import RiskfitError, choice, whole
+from riskfit.errors import RiskfitError, choice, unknown, whole
 from riskfit.losses import as_loss
 from riskfit.losses.kinked import Kinked
 from riskfit.penalties import as_penalty
@@ -48,6 +50,15 @@ def _recipe(
     request = Request(weights=weights, counts=counts, offset=offset, cluster=cluster, time=time, missing=missing)
     lag = None if lag is None else whole("lag", lag, 0, 10**9)
     return Recipe(candidates, as_loss(loss), request, bool(intercept), lag, whole("seed", seed, 0, 2**63))
+
+
+def _checked(call: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Options that are passed on to `_recipe`, with a mistyped one named."""
+    known = list(inspect.signature(_recipe).parameters)[1:]
+    for name in options:
+        if name not in known:
+            raise unknown(f"option of {call}", name, known)
+    return options
 
 
 def _source(recipe: Recipe, data: Any) -> Source:
@@ -100,7 +111,7 @@ def minimize(row_loss: Callable[..., Any], data: Any, start: Mapping[str, Any], 
         raise RiskfitError(f"minimize takes no {name}=: write it into the function.")
     source = source_of(data, apart=False)
     design, loss = plan_function(row_loss, start, source.head)
-    return _fit(_recipe([Candidate(design)], loss=loss, **options), source)
+    return _fit(_recipe([Candidate(design)], loss=loss, **_checked("minimize", options)), source)
 
 
 def select(
@@ -130,7 +141,7 @@ def select(
         _candidate(template, dict(zip(axes, values, strict=True)), penalty)
         for values in itertools.product(*axes.values())
     ]
-    recipe = replace(_recipe(candidates, **options), rule=choice("rule", rule, ["min", "1se"]))
+    recipe = replace(_recipe(candidates, **_checked("select", options)), rule=choice("rule", rule, ["min", "1se"]))
     return _fit(recipe, _source(recipe, data))
 
 
@@ -173,6 +184,7 @@ def compare(
             for at, model in enumerate(models)
         ]
         models = dict(zip(names, models, strict=True))
+    _checked("compare", options)
     if all(isinstance(model, Fit) for model in models.values()) and data is None and penalty is None and not options:
         return Comparison(models, level)
     if data is None or not all(isinstance(model, str | Nonlinear) for model in models.values()):
@@ -190,6 +202,8 @@ def load(path: str | os.PathLike[str], data: Any = None, **arrays: Any) -> Fit:
 
     If weights, counts, offset, cluster or time were given as arrays, give them again.
     """
+    for name in arrays:
+        choice("option of load", name, ["weights", "counts", "offset", "cluster", "time"])
     state = persistence.load(path)
     if data is None:
         return Fit(state)
@@ -202,11 +216,4 @@ def load(path: str | os.PathLike[str], data: Any = None, **arrays: Any) -> Fit:
     if "cluster2" in roles:
         roles["cluster"] = [roles["cluster"], roles.pop("cluster2")]
     recipe = replace(state.recipe, request=replace(state.recipe.request, **roles | arrays))
-    analysis = _fit(recipe, new_data.new_source(state, data, with_outcome=True))._state.analysis
-    assert analysis is not None
-    found, expected = analysis.rows.fingerprint, state.facts.fingerprint
-    if found.shape != expected.shape or not (np.abs(found - expected) <= 1e-7 * expected[:, 1:]).all():
-        raise RiskfitError(
-            f"This is not the data that {path} was fitted on. For other rows, use predict or risk(data=...)."
-        )
-    return Fit(replace(state, recipe=recipe, analysis=analysis))
+    return Fit(attached(replace(state, recipe=recipe), new_data.new_source(state, data, with_outcome=True), str(path)))

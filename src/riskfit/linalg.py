@@ -90,6 +90,12 @@ def psd_root(matrices: Array) -> Array:
     return vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]
 
 
+def scaled_root(matrix: Array) -> Inverse:
+    """`psd_root` of one matrix whose rows may be of any sizes."""
+    scaled, scale = unit_diagonal(matrix)
+    return Inverse(psd_root(scaled) * scale[:, None])
+
+
 # An eigenvalue of a leverage matrix that is this near to 1 is 1: nothing is left when its rows are.
 LEVERAGE_ONE = 1e-9
 

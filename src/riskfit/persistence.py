@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -20,15 +21,18 @@ from riskfit.errors import Diagnostic, RiskfitError
 from riskfit.fitting.coordinates import Coordinates
 from riskfit.fitting.problem import model_of
 from riskfit.inference.covariance import Covariance
+from riskfit.inference.degrees import Concentration, ContrastDf, SandwichMoments
 from riskfit.inference.estimates import Spread
 from riskfit.inference.estimator import Estimator
 from riskfit.inference.noise import Noise
 from riskfit.losses import loss_from_json
+from riskfit.migration import from_version_1
+from riskfit.objective.model import Model
 from riskfit.penalties import Penalty
 from riskfit.regret.estimation import EstimationError
 from riskfit.regret.slope import SlopeForecast
 from riskfit.selection.recipe import Candidate, Recipe
-from riskfit.state import SUMMARIES, Facts, State
+from riskfit.state import SUMMARIES, Facts, State, Unshrunk
 from riskfit.strategies.arrays import ArrayDesign
 from riskfit.strategies.binding import Request
 from riskfit.strategies.design import Design
@@ -38,13 +42,6 @@ from riskfit.strategies.nonlinear import ColumnsDesign, Nonlinear
 FORMAT, VERSION = "riskfit model", 2
 
 _DESIGNS: dict[str, type[Design]] = {kind.kind: kind for kind in (FormulaDesign, ArrayDesign, ColumnsDesign)}
-_SUMMARY_TYPES: dict[str, Any] = {
-    "covariance": Covariance,
-    "risk": Spread,
-    "estimation": EstimationError,
-    "noise": Noise,
-    "slope": SlopeForecast,
-}
 
 
 def save(state: State, path: str | os.PathLike[str]) -> None:
@@ -65,23 +62,23 @@ def to_text(state: State) -> str:
         raise RiskfitError(
             "A pipeline's earlier steps are code, which a saved model cannot hold. Assess its last step alone."
         )
-    for name in SUMMARIES:
-        state.optional(name)
-    estimator = state.estimator
+    if state.analysis is not None:
+        for name in SUMMARIES:
+            state.optional(name)
+    estimator, summaries = state.estimator, dict(state.summaries)
+    if isinstance(summaries.get("unshrunk"), Unshrunk):
+        twin, covariance = summaries["unshrunk"]
+        summaries["unshrunk"] = _solution_json(twin) | {"null": twin.null, "covariance": covariance}
     saved = {
         "format": FORMAT,
         "version": VERSION,
         "design": _design_json(estimator.design),
         "loss": {"name": estimator.model.loss.name, "settings": estimator.model.loss.settings()},
-        "coordinates": estimator.coordinates,
-        "theta": estimator.theta,
-        "aside": estimator.aside,
-        "selected": estimator.selected,
+        **_solution_json(estimator),
         "facts": state.facts,
         "path": None if state.path is None else state.path.to_dict("list"),
         "summaries": {
-            name: {"refused": str(own)} if isinstance(own, RiskfitError) else own
-            for name, own in state.summaries.items()
+            name: {"refused": str(own)} if isinstance(own, RiskfitError) else own for name, own in summaries.items()
         },
         "recipe": _recipe_json(state.recipe),
     }
@@ -100,7 +97,7 @@ def from_text(text: str | bytes, name: str) -> State:
             )
         if saved["sha256"] != _digest(text):
             raise RiskfitError("it has been changed since it was saved")
-        return _state(_from_version_1(saved) if saved["version"] == 1 else saved)
+        return _state(from_version_1(saved) if saved["version"] == 1 else saved)
     except (
         ValueError,
         TypeError,
@@ -116,19 +113,6 @@ def from_text(text: str | bytes, name: str) -> State:
             else f"it is damaged or incomplete ({type(error).__name__}: {error})"
         )
         raise RiskfitError(f"Cannot load {name} as a model: {cause}.") from None
-
-
-def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 adds summaries."""
-    summaries = dict(saved["summaries"])
-    parts = [summaries[name] for name in ("estimation", "risk", "constant")]
-    refusals = [own for own in parts if isinstance(own, dict) and "refused" in own]
-    if refusals:
-        summaries["slope"] = refusals[0]
-    else:
-        error, risk, constant = parts
-        summaries["slope"] = SlopeForecast.from_risks(EstimationError(**error), Spread(**risk), constant)._asdict()
-    return saved | {"summaries": summaries}
 
 
 def _plain(value: Any) -> Any:
@@ -160,6 +144,43 @@ def _revived(found: dict[str, Any]) -> Any:
     if "$array" in found:
         return np.array(found["$array"], np.int64 if found["whole"] else np.float64).reshape(found["shape"])
     return float(found["$number"]) if "$number" in found else {key.removeprefix("$"): own for key, own in found.items()}
+
+
+def _solution_json(estimator: Estimator) -> dict[str, Any]:
+    return {name: getattr(estimator, name) for name in ("coordinates", "theta", "aside", "selected")}
+
+
+def _estimator(saved: dict[str, Any], design: Design, model: Model) -> Estimator:
+    coordinates = Coordinates(**saved["coordinates"])
+    return Estimator(
+        design, model, coordinates, saved["theta"], saved["aside"], bool(saved["selected"]), saved.get("null")
+    )
+
+
+def _covariance(saved: dict[str, Any]) -> Covariance:
+    bound = saved["concentration"]
+    return replace(Covariance(**saved), concentration=bound and Concentration(**bound))
+
+
+def _summary(name: str, saved: Any, estimator: Estimator) -> Any:
+    if isinstance(saved, dict) and "refused" in saved:
+        return RiskfitError(str(saved["refused"]))
+    readers: dict[str, Callable[[], Any]] = {
+        "covariance": lambda: _covariance(saved),
+        "unshrunk": lambda: Unshrunk(
+            _estimator(saved, estimator.design, estimator.model), _covariance(saved["covariance"])
+        ),
+        "contrast_df": lambda: ContrastDf(
+            saved["moments"] and SandwichMoments(**saved["moments"]), dict(saved["terms"])
+        ),
+        "risk": lambda: Spread(**saved),
+        "estimation": lambda: EstimationError(**saved),
+        "slope": lambda: SlopeForecast(**saved),
+        "criteria": lambda: {criterion: float(saved[criterion]) for criterion in ("aic", "bic", "tic")},
+        "noise": lambda: Noise(**saved),
+        "typical": lambda: saved.reshape(len(estimator.design.numeric)),
+    }
+    return readers[name]() if name in readers else float(saved)
 
 
 def _design_json(design: Design) -> dict[str, Any]:
@@ -221,23 +242,13 @@ def _recipe(saved: dict[str, Any]) -> Recipe:
 def _state(saved: dict[str, Any]) -> State:
     design = _design(saved["design"])
     model = model_of(loss_from_json(**saved["loss"]), design)
-    estimator = Estimator(
-        design, model, Coordinates(**saved["coordinates"]), saved["theta"], saved["aside"], bool(saved["selected"])
-    )
+    estimator = _estimator(saved, design, model)
     facts = Facts(**saved["facts"])
     facts = replace(
         facts,
         diagnostics=tuple(Diagnostic(str(own["code"]), str(own["message"])) for own in saved["facts"]["diagnostics"]),
     )
-    summaries: dict[str, Any] = {}
-    for name in SUMMARIES:
-        own = saved["summaries"][name]
-        if isinstance(own, dict) and "refused" in own:
-            summaries[name] = RiskfitError(str(own["refused"]))
-        elif name == "criteria":
-            summaries[name] = {criterion: float(own[criterion]) for criterion in ("aic", "bic", "tic")}
-        else:
-            summaries[name] = _SUMMARY_TYPES[name](**own) if name in _SUMMARY_TYPES else float(own)
+    summaries = {name: _summary(name, own, estimator) for name, own in saved["summaries"].items() if name in SUMMARIES}
     path = None if saved["path"] is None else pd.DataFrame(saved["path"])
     return State(_recipe(saved["recipe"]), estimator, facts, path, summaries)
 

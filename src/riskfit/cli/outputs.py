@@ -47,6 +47,8 @@ def deliver(fit: Fit, output: Output) -> None:
         return
     lines = [
         f"Test of {term}: F({own.df}, {own.df_denominator:.4g}) = {own.statistic:.4g}, p {p_value(own.p)}"
+        if p_value(own.p)
+        else f"Test of {term}: too few rows or clusters bear on it to give a p-value"
         for term, own in tests.items()
     ]
     lines += [f"{text} = {own}" for text, own in derived.items()] + [

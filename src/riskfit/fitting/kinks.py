@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskfit.data.blocks import ByRow
+from riskfit.data.blocks import Block, ByRow
 from riskfit.data.quantiles import quantiles
 from riskfit.linalg import Array
 from riskfit.losses.kinked import Kinked
@@ -14,6 +14,8 @@ from riskfit.objective.sums import Objective, Sums
 from riskfit.solvers.interior import kinked_sums, solve_kinked
 from riskfit.solvers.lasso import on_working_set
 from riskfit.solvers.runs import Minimum
+
+ON_KINK = 1e-8  # a residual below this share of the outcome's spread is the solver's tolerance
 
 
 def minimise_kinked(objective: Objective, start: Array, known: Sums | None) -> Minimum:
@@ -42,17 +44,24 @@ def smoothed(objective: Objective, theta: Array, duals: Array) -> tuple[Objectiv
     loss, block = objective.model.loss, objective.data.gather()
     assert isinstance(loss, Kinked)
     residual = loss.kink(block.y).at - objective.model.eta(block, theta)
-    size = np.abs(residual)
-    off_kink = size > 1e-7 * size.mean() + 1e-11 * np.abs(block.y).max()
-    spread = 1e-8 * (np.abs(block.y).max() or 1.0)
-    if off_kink.any():
-        rest, mass = residual[off_kink], block.masses[off_kink]
-        sd = np.sqrt(np.average(np.square(rest - np.average(rest, weights=mass)), weights=mass))
-        quartiles = np.ptp(quantiles(rest, block.counts[off_kink], [0.25, 0.75])) / 1.349
-        typical = np.average(np.abs(rest), weights=mass)
-        spread = min((value for value in (sd, quartiles) if value > 1e-6 * typical), default=typical)
-    model = replace(objective.model, loss=replace(loss, bandwidth=0.9 * spread * objective.n**-0.2))
+    model = replace(objective.model, loss=replace(loss, bandwidth=_bandwidth(block, residual)))
     scores = ByRow.of(block.keys, -duals)
     return replace(
         objective, model=model, data=objective.data.map(lambda rows: replace(rows, score=scores.find(rows)[1]))
     ), scores
+
+
+def _bandwidth(block: Block, residual: Array) -> float:
+    """No step of this uses a mean or a maximum where one wild outcome could move it."""
+    deviations = np.abs(block.y - np.median(block.y))
+    scale = float(np.median(deviations[deviations > 0])) if deviations.any() else float(abs(block.y[0])) or 1.0
+    off_kink = np.abs(residual) > ON_KINK * scale + 1e-11 * np.abs(block.y)
+    spread = ON_KINK * scale
+    if off_kink.any():
+        rest, mass = residual[off_kink], block.masses[off_kink]
+        sd = np.sqrt(np.average(np.square(rest - np.average(rest, weights=mass)), weights=mass))
+        quartiles = np.ptp(quantiles(rest, mass * block.counts[off_kink].sum() / mass.sum(), [0.25, 0.75])) / 1.349
+        typical = float(quantiles(np.abs(rest), block.counts[off_kink], [0.5])[0])
+        # With ties, as among counts, the quartiles can be equal.
+        spread = min(sd, quartiles) if quartiles > 1e-6 * typical else typical
+    return 0.9 * spread * block.masses.sum() ** -0.2

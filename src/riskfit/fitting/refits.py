@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskfit.data.blocks import Block, uniform
+from riskfit.data.blocks import Block
 from riskfit.data.progress import track
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.solution import Solution
@@ -19,6 +19,8 @@ from riskfit.solvers.runs import run_together
 
 TOLERANCE = 1e-13
 MOST_TOGETHER = 4_000_000  # cells of Hessians held at once
+FEWEST_GROUPS = 10  # however costly a refit is, since larger groups would make the risk too gloomy
+CROWDED = 0.3  # an L1 penalty's active columns to a row, beyond which one step is off by more than 2%
 
 
 def shares_passes(solution: Solution) -> bool:
@@ -26,10 +28,29 @@ def shares_passes(solution: Solution) -> bool:
 
 
 def refit_cap(solution: Solution) -> int:
-    """How many rows or clusters get a real refit. It depends on the numbers of rows and coefficients alone."""
-    size = solution.problem.base.size
-    work = solution.problem.bound.census.n_rows * (size + 20) + size**3 / 100
-    return int(np.clip(5e7 / work, 10, 500) if shares_passes(solution) else np.clip(1e7 / work, 3, 200))
+    """How many refits are made. More rows or clusters than this leave in groups, as folds do."""
+    problem = solution.problem
+    work = problem.bound.census.n_rows * (problem.base.size + 20) + len(solution.theta) ** 3 / 100
+    most = min(5e7 / work, 500) if shares_passes(solution) else min(1e7 / work, 200)
+    return max(int(most), FEWEST_GROUPS)
+
+
+def dealt(doubt: Array, groups: int) -> list[Array]:
+    """Places in up to so many groups. Dealing by doubt parts the most influential, and ignores the rows' order."""
+    order = np.argsort(-doubt, kind="stable")
+    return [order[first::groups] for first in range(min(groups, len(order)))]
+
+
+def rests_on_a_number(solution: Solution, directions: Array) -> Array:
+    """For directions of θ that seem to rest on one row or cluster, whether a numeric column takes part.
+
+    A level that occurs once really does leave its effect open. A wild value only seems to, through rounding.
+    """
+    ranges, width = solution.problem.bound.design.ranges(), solution.coordinates.width
+    beta = solution.coordinates.coefficients(directions.T).reshape(-1, width, len(directions))
+    moves = np.abs(beta).max(axis=0) * (ranges.high - ranges.low)[:, None]
+    numeric = (ranges.low != 0) | (ranges.high != 1)
+    return np.asarray(moves[numeric].max(axis=0, initial=0.0) > 1e-6 * moves.max(axis=0))
 
 
 def without(keys: Array, *, drop: bool = False) -> Callable[[Block], Block]:
@@ -58,11 +79,20 @@ def kernel_fails(solution: Solution) -> bool:
     return bool(df > 0.35 * solution.n or (0 < tail < 0.4 and solution.n * tail <= 1.501 * df))
 
 
-def refit_groups(solution: Solution, rows: Block, groups: int) -> Array:
+def one_step_fails(solution: Solution) -> bool:
+    """Whether one step is far off for most rows, so that all must be refitted."""
+    if solution.objective.l1 is not None:
+        active = np.sum(solution.inverse.matrix * solution.sums.curvature)
+        if active > CROWDED * solution.n * max(solution.model.outputs, 1):
+            return True
+    return kernel_fails(solution)
+
+
+def refit_groups(solution: Solution, rows: Block, groups: list[Array]) -> Array:
     """Each of these rows' η when it leaves with the others of its group, or NaN where that fit has no optimum."""
     etas = np.full_like(solution.model.eta(rows, solution.theta), np.nan)
     raw = solution.problem.raw.where(lambda block: np.isin(block.keys, rows.keys)).gather()
-    for group in track(np.array_split(np.argsort(uniform(raw.keys, 0)), min(groups, len(raw))), "Refitting"):
+    for group in track(groups, "Refitting"):
         left = raw.rows(group)
         try:
             refit = solve(solution.problem.on_rows(without(left.keys, drop=True)), solution, tolerance=TOLERANCE)
@@ -72,10 +102,22 @@ def refit_groups(solution: Solution, rows: Block, groups: int) -> Array:
     return etas
 
 
-def refit_rows(solution: Solution, rows: Block) -> Array:
-    """Each of these rows' η when it is left out, or NaN where that fit has no finite optimum."""
-    if not shares_passes(solution):
-        return refit_groups(solution, rows, len(rows))
+def refit_rows(solution: Solution, rows: Block, alone: Array) -> Array:
+    """Each of these rows' η when it is left out, or NaN where that fit has no finite optimum.
+
+    Newton's method serves most rows. One that is `alone`, or whose leaving separates a level, needs a whole solve.
+    """
+    etas = np.full_like(solution.model.eta(rows, solution.theta), np.nan)
+    plain = np.flatnonzero(~np.isin(rows.index, alone))
+    if shares_passes(solution) and len(plain):
+        etas[plain] = _by_newton(solution, rows.rows(plain))
+    rest = np.flatnonzero(np.isnan(etas.reshape(len(etas), -1)).any(axis=1))
+    if len(rest):
+        etas[rest] = refit_groups(solution, rows.rows(rest), list(np.arange(len(rest))[:, None]))
+    return etas
+
+
+def _by_newton(solution: Solution, rows: Block) -> Array:
     etas = np.full_like(solution.model.eta(rows, solution.theta), np.nan)
     objective = replace(solution.objective, expansion=None)
     guess = solution.inverse if objective.hessian_cost > 2 and not solution.model.quadratic else None

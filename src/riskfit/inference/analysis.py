@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from riskfit.data.blocks import Block
+from riskfit.data.blocks import Block, ByRow
 from riskfit.data.matrix import DenseMatrix
+from riskfit.data.summing import Keyed
 from riskfit.errors import Diagnostic, RiskfitError, choice, whole
 from riskfit.fitting.balls import solve_in_ball
 from riskfit.fitting.posing import pose
 from riskfit.fitting.problem import model_of
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
-from riskfit.inference import clusters, covariance, resampling
+from riskfit.inference import clusters, covariance, resampling, serial, unshrunk
 from riskfit.inference.covariance import Covariance
+from riskfit.inference.degrees import ContrastDf
 from riskfit.inference.diagnostics import diagnose
 from riskfit.inference.estimates import Spread
 from riskfit.inference.estimator import Estimator
@@ -25,11 +28,12 @@ from riskfit.inference.held_out import HeldOut
 from riskfit.inference.resampling import Refit, View
 from riskfit.inference.rowwise import OneStep, Rowwise, fingerprint, held_rows, leave_rows_out, overlaid
 from riskfit.inference.units import TimeBlocks, Units, UnitsOut, default_lag, leave_units_out, leaving_job, units_of
+from riskfit.inference.wald import Wald
 from riskfit.linalg import Array
 from riskfit.strategies.binding import Bound
 from riskfit.strategies.formula.design import FormulaDesign
 
-KINDS = ("HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR2", "CR3", "HAC", "model")
+KINDS = ("HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR2", "CR3", "EWC", "HAC", "model")
 FOLDS = 10
 
 
@@ -39,6 +43,7 @@ class Analysis:
     lag: int | None = None
     seed: int = 0
     search: Refit | None = None  # for a tuned fit: repeats the whole selection
+    is_twin: bool = False  # a penalised fit without its penalty, of which only the covariance is wanted
     _known: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -55,7 +60,7 @@ class Analysis:
 
     @cached_property
     def rows(self) -> Rowwise:
-        return leave_rows_out(self.solution, refits=self.units is None and not self.tuned)
+        return leave_rows_out(self.solution, refits=self.units is None and not self.tuned and not self.is_twin)
 
     @cached_property
     def rows_refitted(self) -> Rowwise:
@@ -71,8 +76,20 @@ class Analysis:
     def estimator(self) -> Estimator:
         solution, whole_problem = self.solution, self.solution.problem.coordinates
         aside = np.setdiff1d(np.arange(whole_problem.width), whole_problem.kept, assume_unique=True)
+        if self.is_twin:
+            null = unshrunk.null_directions(solution.problem)
+            return Estimator(
+                self.bound.design, solution.model, solution.coordinates, solution.theta, aside[:0], False, null
+            )
         selected = solution.objective.l1 is not None
         return Estimator(self.bound.design, solution.model, solution.coordinates, solution.theta, aside, selected)
+
+    @cached_property
+    def target(self) -> Analysis:
+        """What intervals are built around: this fit, or if it has a penalty, its twin without."""
+        if self.solution.problem.penalty is None:
+            return self
+        return Analysis(unshrunk.without_penalty(self.solution.problem), self.lag, self.seed, is_twin=True)
 
     def diagnostics(self) -> list[Diagnostic]:
         return list(diagnose(self.solution, self.estimator, self.rows, self.units, self.units_out))
@@ -96,27 +113,39 @@ class Analysis:
 
     @property
     def default_kind(self) -> str:
-        return "CR2" if "cluster" in self.bound.units else "HAC" if "time" in self.bound.units else "HC3"
+        if "time" in self.bound.units:
+            return "EWC" if self.lag is None else "HAC"
+        return "CR2" if "cluster" in self.bound.units else "HC3"
 
     def covariance(self, kind: str, lag: int | None = None) -> Covariance:
         kind = choice("kind of covariance", kind, KINDS)
-        needed = {"CR": "cluster", "HA": "time"}.get(kind[:2])
+        needed = {"CR": "cluster", "EW": "time", "HA": "time"}.get(kind[:2])
         if needed and needed not in self.bound.units:
             raise RiskfitError(f"{kind} needs {needed}= in the fit.")
+        if kind == "EWC":
+            return serial.cosine_covariance(self.solution, self.rows)
         if kind == "HAC":
             lag = self.lag if lag is None else whole("lag", lag, 0, 10**9)
-            return covariance.time_covariance(
-                self.solution, self.rows, default_lag(len(self.bound.units["time"])) if lag is None else lag
-            )
+            lag = default_lag(len(self.bound.units["time"])) if lag is None else lag
+            return serial.newey_west(self.solution, self.rows, lag)
         if needed:
-            also = (
-                None if "units_out" in self.__dict__ or self.units is None else leaving_job(self.solution, self.units)
-            )
-            found, self._known["leaving"] = clusters.cluster_covariance(self.solution, kind, also)
+            also = None
+            if self.units is not None and "units_out" not in self.__dict__ and not self.is_twin:
+                also = leaving_job(self.solution, self.units)
+            found, self._known["leaving"] = clusters.cluster_covariance(self.solution, kind, self.rows.df, also)
             return found
         if kind == "model":
             return covariance.model_covariance(self.solution, self.rows)
         return covariance.row_covariance(self.solution, self.rows, kind)
+
+    def contrast_df(self, found: Covariance) -> ContrastDf:
+        """Exact degrees of freedom for tests and derived quantities, under one of this fit's covariances."""
+        if found.concentration is None:
+            return ContrastDf(None, {})
+        terms = Wald(self.estimator, found).term_contrasts()
+        if found.kind in clusters.POWERS:
+            return clusters.cluster_contrast_df(self.solution, found.kind, terms)
+        return covariance.row_shares(self.solution, self.rows).contrasts(terms)
 
     def refit(self, view: View) -> Solution:
         if self.search is not None:
@@ -139,7 +168,9 @@ class Analysis:
     def one_step(self, units: Units | None) -> HeldOut:
         return self.units_out.held_out if units is not None and self.units_out else self.rows_refitted.held_out
 
-    def folded(self, units: Units | None, folds: int = FOLDS, seed: int | None = None) -> HeldOut:
+    def folded(self, units: Units | None, folds: int | None = None, seed: int | None = None) -> HeldOut:
+        if folds is None:  # blocks of time are scored one by one, so that every fit forecasts equally far
+            folds = units.count if isinstance(units, TimeBlocks) else FOLDS
         key = (units, folds, self.seed if seed is None else seed)
         if key not in self._known:
             views = resampling.fold_views(units, folds, key[2], self.bound.census.n_given)
@@ -155,7 +186,7 @@ class Analysis:
                 )
             return self.folded(units, units.count)
         return replace(
-            held_rows(self.solution, resampling.exact_rows(self.solution, self.rows.alone)),
+            held_rows(self.solution, resampling.exact_rows(self.solution, self.rows)),
             pair_variance=self.rows.held_out.pair_variance,
         )
 
@@ -183,20 +214,46 @@ class Analysis:
         )
         solution = solve(pose(bound, model_of(self.solution.model.loss, constant)))
         if self.units is None:
-            return leave_rows_out(solution, refits=False, intervals=False).moments.mean
-        return leave_units_out(solution, self.units, refits=False).held_out.moments(solution.model.loss.value).mean
+            return leave_rows_out(solution, intervals=False).moments.mean
+        return leave_units_out(solution, self.units).held_out.moments(solution.model.loss.value).mean
+
+    @cached_property
+    def _held_by_row(self) -> ByRow:
+        """Each scored row's held-out loss and prediction, averaged over its copies."""
+        loss = self.solution.model.loss
+
+        def sums(block: Block, eta: Array) -> tuple[list[Array], list[Array]]:
+            values = np.column_stack([np.ones(len(block)), loss.value(block.y, eta), loss.link.mean(eta)])
+            return [block.keys], [values * block.counts[:, None]]
+
+        totals = Keyed.of(*map(np.concatenate, self.held_out(self.units).sum(sums)))
+        return ByRow(totals.keys, totals.values[:, 1:] / totals.values[:, :1])
 
     def row_results(self, block: Block) -> Array:
-        """Position, mass, loss, left-out loss, leverage, whether refitted, and the left-out prediction."""
-        solution, loss, units, out = self.solution, self.solution.model.loss, self.units, self.units_out
+        """Position, count, loss, leverage, whether refitted, and the held-out loss and prediction."""
+        solution, loss, units = self.solution, self.solution.model.loss, self.units
         one = OneStep(solution, solution.working(block))
-        if units is None or out is None:
-            eta, refitted = overlaid(one, self.rows.refitted), np.isin(block.keys, self.rows.refitted.keys)
+        if self.tuned or isinstance(units, TimeBlocks):
+            rows, values = self._held_by_row.find(block)
+            held = np.full((len(block), values.shape[1]), np.nan)
+            held[rows] = values
         else:
-            eta, refitted = out.held_out.pieces[0].eta(block), np.isin(units.of(block), out.refitted)
+            eta = overlaid(one, self.rows.refitted) if units is None else self.one_step(units).pieces[0].eta(block)
+            held = np.column_stack([loss.value(block.y, eta), loss.link.mean(eta)])
+        if self.tuned:
+            refitted = np.isfinite(held[:, 0])
+        elif units is not None and self.units_out is not None:
+            refitted = np.isin(units.of(block), self.units_out.refitted)
+        else:
+            refitted = np.isin(block.keys, self.rows.refitted.keys)
         leverage = one.leverage + (0 if solution.separation is None else solution.separation.leverage(block))
-        values = [one.loss, loss.value(block.y, eta), leverage, refitted, loss.link.mean(eta)]
-        return np.column_stack([block.index, block.counts, *values])
+        return np.column_stack([block.index, block.counts, one.loss, leverage, refitted, held])
+
+    def row_job(self) -> Callable[[Block], list[Array]]:
+        """`row_results`, ready to be summed: what its blocks share is computed first."""
+        if self.tuned or isinstance(self.units, TimeBlocks):
+            _ = self._held_by_row
+        return lambda block: [self.row_results(block)]
 
     @property
     def new_noun(self) -> str:

@@ -21,9 +21,6 @@ from riskfit.fitting.solution import Solution
 from riskfit.linalg import LEVERAGE_ONE, Array
 from riskfit.objective.local import times
 
-# The rows that leave with each unit, and those units' codes. A row may be listed for more than one.
-Members = Callable[[Block], tuple[Block, Array]]
-
 MOST_SUMMED_CELLS = 50_000_000
 
 
@@ -53,15 +50,15 @@ class Batch:
 
 
 def sum_over_units(
-    solution: Solution, members: Members, count: int, job: Callable[[Batch], Any], *, wide: bool, overlap: bool
+    solution: Solution, codes: Callable[[Block], Array], count: int, job: Callable[[Batch], Any], *, wide: bool
 ) -> Any:
     """Add up `job` over batches that together hold each of about `count` units once."""
     width = solution.leverage_inverse.root.shape[1] * (1 + wide)
     cells = count * width * (width + 1)
-    if solution.data.in_memory and not overlap and solution.n < 2000 * count:
+    if solution.data.in_memory and solution.n < 2000 * count:
         return solution.data.sum_by_group(
-            lambda block: members(block)[1],
-            lambda block: sum_in_order(job, _whole_units(solution, *members(block), wide)),
+            codes,
+            lambda block: sum_in_order(job, _whole_units(solution, block, codes(block), wide)),
         )
     if cells > MOST_SUMMED_CELLS:
         raise RiskfitError(
@@ -71,7 +68,7 @@ def sum_over_units(
         )
 
     def on_block(block: Block) -> Keyed:
-        return sum_in_order(lambda run: _summed(solution, *run, wide), _runs(*members(block), width, whole=False))
+        return sum_in_order(lambda run: _summed(solution, *run, wide), _runs(block, codes(block), width, whole=False))
 
     found = solution.data.sum(on_block)
     pieces = np.array_split(np.arange(len(found.keys)), min(len(found.keys), 1 + cells // BLOCK_CELLS))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from riskfit.errors import Diagnostic, counted, listing
+from riskfit.errors import Diagnostic, listing
 from riskfit.fitting.solution import Solution
 from riskfit.inference.estimator import Estimator
 from riskfit.inference.rowwise import Rowwise
@@ -58,13 +58,6 @@ def diagnose(
             f"Without {' or '.join(failed)} there is no finite fit, so one step stands in and the new-data risk may be "
             "too low. A penalty would steady it.",
         )
-    if beyond := rows.beyond_cap + (0 if out is None else out.beyond_cap):
-        yield Diagnostic(
-            "refit_cap",
-            "Refits reached their cap: "
-            f"{counted(beyond, 'more influential ' + (units.noun if units else 'row'))} kept the "
-            'one-step value. Check with risk("cv").',
-        )
     if (
         units is None
         and rows.autocorrelation > max(0.2, 4 / np.sqrt(bound.census.n_rows))
@@ -75,12 +68,6 @@ def diagnose(
             f"Neighbouring rows have similar residuals (correlation {rows.autocorrelation:.2f}). "
             "If they are in time order "
             "or in groups, pass time= or cluster=: otherwise the intervals and the risk are too hopeful.",
-        )
-    if "cluster" in bound.units and len(bound.units["cluster"]) < 20:
-        yield Diagnostic(
-            "few_clusters",
-            f"There are only {len(bound.units['cluster'])} clusters, "
-            "so the interval for the risk on a new one is rough.",
         )
 
 

@@ -12,6 +12,10 @@ from scipy.special import stdtrit
 from riskfit.errors import number
 from riskfit.linalg import Array
 
+MOST_QUANTILES = 2048  # more are interpolated in 1 / df, to about 7 digits, since each takes microseconds
+TAIL = 10  # the largest values, from which a tail's index is estimated
+HEAVIEST = 0.8  # a tail's index is held below 1, where the mean would be infinite
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -39,7 +43,22 @@ class Estimate:
 
 def critical(level: float, df: Any) -> Any:
     """The two-sided t quantile."""
-    return stdtrit(np.where(np.asarray(df) > 0, np.minimum(df, 1e12), np.nan), 0.5 + number("level", level, 0, 1) / 2)
+    share, df = 0.5 + number("level", level, 0, 1) / 2, np.where(np.asarray(df) > 0, np.minimum(df, 1e12), np.nan)
+    if df.size <= MOST_QUANTILES:
+        return stdtrit(df, share)
+    grid = np.linspace(1 / np.nanmax(df), 1 / np.nanmin(df), MOST_QUANTILES)
+    return np.exp(np.interp(1 / df, grid, np.log(stdtrit(1 / grid, share))))
+
+
+def tail_of(largest: Array, n: Any) -> tuple[Any, Any]:
+    """A heavy tail's index, and the scale of what values too rare to have been seen add to a mean of n.
+
+    `largest` has the greatest values along its last axis, the smallest of them first, measured from the least.
+    """
+    base = largest[..., 0]
+    index = np.log(largest[..., 1:] / np.maximum(base, 1e-300)[..., None] + 1e-300).mean(axis=-1)  # Hill's
+    index = np.where(base > 0, np.minimum(index, HEAVIEST), 0.0)
+    return index, base * TAIL**index * index / n
 
 
 class Spread(NamedTuple):
@@ -52,24 +71,30 @@ class Spread(NamedTuple):
     n: Any = np.inf
     floor: Any = -np.inf
     ceiling: Any = np.inf
+    effective_n: Any = np.inf  # of units with unequal weights
+    tail_index: Any = 0.0
+    tail_scale: Any = 0.0
+
+    def symmetric(self) -> Spread:
+        return self._replace(skewness=0.0, tail_scale=0.0)
 
     @property
     def df(self) -> Any:
         """Of the t law whose estimated variance is as noisy as this one."""
         n = np.minimum(self.n, 1e15)
-        return np.minimum(n - 1, 2 * n / np.maximum(self.kurtosis - (n - 3) / np.maximum(n - 1, 1), 1e-9))
+        matched = 2 * n / np.maximum(self.kurtosis - (n - 3) / np.maximum(n - 1, 1), 1e-9)
+        return np.minimum(np.maximum(np.minimum(n, self.effective_n) - 1, 1), matched)
 
     def ends(self, level: float) -> tuple[Any, Any]:
-        """Hall's cubic transformation undoes the skewness."""
+        """Hall's cubic transformation undoes the skewness. The upper end allows for a heavy tail's unseen part."""
         t, tilt = critical(level, self.df), self.skewness / np.sqrt(self.n)
 
         def end(x: Any) -> Any:
             root = np.cbrt(1 + tilt * (x - tilt / 6))
-            return np.clip(
-                self.value - self.se * 3 * (x - tilt / 6) / (root * root + root + 1), self.floor, self.ceiling
-            )
+            return self.value - self.se * 3 * (x - tilt / 6) / (root * root + root + 1)
 
-        return end(t), end(-t)
+        unseen = self.tail_scale * ((1 - level) ** -self.tail_index - 1)
+        return np.clip(end(t), self.floor, self.ceiling), np.clip(end(-t) + unseen, self.floor, self.ceiling)
 
     def at(self, level: float) -> Estimate:
         return Estimate(self.value, self.se, *self.ends(level))
@@ -80,12 +105,49 @@ _BINOMIALS = np.array([[comb(power, lower) for power in range(5)] for lower in r
 
 
 @dataclass(frozen=True)
+class Extremes:
+    """The least value, and the greatest few in increasing order with their weights. They merge by `+`."""
+
+    least: float
+    values: Array
+    weights: Array
+
+    @staticmethod
+    def of(values: Array, weight: Array | None, count: Array | None) -> Extremes:
+        top = (
+            np.flatnonzero(values >= np.partition(values, -TAIL - 1)[-TAIL - 1])
+            if len(values) > TAIL
+            else np.arange(len(values))
+        )
+        if count is not None:
+            top = np.repeat(top, np.minimum(np.ceil(count[top]), TAIL + 1).astype(int))
+        return Extremes(
+            float(values.min()), values[top], np.ones(len(top)) if weight is None else weight[top]
+        )._trimmed()
+
+    def _trimmed(self) -> Extremes:
+        top = np.lexsort([self.weights, self.values])[-TAIL - 1 :]
+        return Extremes(self.least, self.values[top], self.weights[top])
+
+    def __add__(self, other: Extremes) -> Extremes:
+        values, weights = np.append(self.values, other.values), np.append(self.weights, other.weights)
+        return Extremes(min(self.least, other.least), values, weights)._trimmed()
+
+    def tail(self, mass: float) -> tuple[float, float]:
+        if len(self.values) <= TAIL:
+            return 0.0, 0.0
+        index, scale = tail_of(self.values - self.least, mass / self.weights[1:].mean())
+        return float(index), float(scale)
+
+
+@dataclass(frozen=True)
 class Moments:
     """Σ count × weight^k × ((value − centre) / scale)^j for k and j up to 4. They merge by `+`."""
 
     centre: float
     scale: float
     sums: Array
+    extremes: Extremes
 
     @staticmethod
     def of(values: Array, weight: Array | None = None, count: Array | None = None) -> Moments:
@@ -97,9 +159,11 @@ class Moments:
         for power in range(2, 5):
             np.multiply(powers[power - 1], powers[1], out=powers[power])
         if weight is None:
-            return Moments(centre, scale, np.tile(powers.sum(axis=1) if count is None else powers @ count, (5, 1)))
-        weights = np.vander(weight, 5, increasing=True).T
-        return Moments(centre, scale, (weights if count is None else weights * count) @ powers.T)
+            sums = np.tile(powers.sum(axis=1) if count is None else powers @ count, (5, 1))
+        else:
+            weights = np.vander(weight, 5, increasing=True).T
+            sums = (weights if count is None else weights * count) @ powers.T
+        return Moments(centre, scale, sums, Extremes.of(values, weight, count))
 
     def _about(self, centre: float, scale: float) -> Array:
         shift = ((self.centre - centre) / scale) ** np.maximum(_POWERS - _POWERS[:, None], 0)
@@ -109,7 +173,8 @@ class Moments:
         share = other.sums[1, 0] / (self.sums[1, 0] + other.sums[1, 0])
         centre = self.centre + share * (other.centre - self.centre)
         scale = max(self.scale, other.scale, abs(other.centre - self.centre))
-        return Moments(centre, scale, self._about(centre, scale) + other._about(centre, scale))
+        sums = self._about(centre, scale) + other._about(centre, scale)
+        return Moments(centre, scale, sums, self.extremes + other.extremes)
 
     @property
     def mean(self) -> float:
@@ -125,9 +190,13 @@ class Moments:
         second, third, fourth = self._about(self.mean, self.scale).diagonal()[2:] / n
         if n < 2 or not np.isfinite(second):
             return Spread(self.mean)
-        variance = max(second, 0.0) * (self.scale * n / mass) ** 2 / (n - 1) * inflation + pair_variance
+        # A heavy unit draws the mean towards itself. With equal weights the correction is n / (n − 1).
+        squares, cubes = self.sums[2, 0] / mass**2, self.sums[3, 0] / mass**3
+        correction = squares / max(squares - 2 * cubes + squares**2, 1e-12)
+        variance = max(second, 0.0) * n * (self.scale / mass) ** 2 * correction * inflation + pair_variance
         skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
-        return Spread(self.mean, float(np.sqrt(variance)), skewness, kurtosis, n, floor)
+        se = float(np.sqrt(variance))
+        return Spread(self.mean, se, skewness, kurtosis, n, floor, np.inf, 1 / squares, *self.extremes.tail(mass))
 
 
 def pair_variance(products: Array, own: float, n: float) -> float:

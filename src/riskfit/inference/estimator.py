@@ -1,33 +1,22 @@
-"""The fitted model without its rows: coefficients, and the delta method on them."""
+"""The fitted model without its rows: coefficients, and their standard errors."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc, stdtr
 
-from riskfit import expressions
-from riskfit.errors import RiskfitError, unknown
-from riskfit.expressions.derivatives import differentiate
 from riskfit.fitting.coordinates import Coordinates
 from riskfit.inference.covariance import Covariance
-from riskfit.inference.estimates import Estimate, critical
-from riskfit.linalg import Array, unit_diagonal
+from riskfit.linalg import Array
 from riskfit.objective.model import Model
 from riskfit.strategies.design import Design
 
-
-class Test(NamedTuple):
-    """A Wald test that all of a term's coefficients are 0. The statistic has an F law."""
-
-    statistic: float
-    df: int
-    df_denominator: float
-    p: float
+# A combination of coefficients is identified if its weights on a null direction cancel to within this share.
+CANCELS = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +27,7 @@ class Estimator:
     theta: Array
     aside: Array  # the design's columns that are collinear with earlier ones
     selected: bool  # by an L1 penalty
+    null: Array | None = None  # columns × any number: for the twin of a penalised fit, what no row can tell
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -58,7 +48,7 @@ class Estimator:
         return beta
 
     @cached_property
-    def _gradients(self) -> Array:
+    def gradients(self) -> Array:
         """Of each coefficient in θ."""
         return self.coordinates.coefficients(np.eye(len(self.theta)))
 
@@ -71,7 +61,7 @@ class Estimator:
             errors = np.zeros((len(self.theta) // coordinates.size, coordinates.width))
             errors[:, coordinates.kept] = (np.sqrt(variances) / scale).reshape(len(errors), -1)
             return self._estimated(errors.ravel())
-        rows = self._gradients if gradients is None else gradients
+        rows = self.gradients if gradients is None else gradients
         scale = np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-300)  # squares of extreme scales would overflow
         rows = rows / scale
         variances = covariance.known(
@@ -81,70 +71,27 @@ class Estimator:
             self._estimated(np.sqrt(variances) * scale[:, 0]) if gradients is None else np.sqrt(variances) * scale[:, 0]
         )
 
+    def is_dropped(self) -> Array:
+        """Which coefficients were set aside as collinear, or made 0 by an L1 penalty."""
+        return np.isnan(self.coefficients) | (self.selected & (self.coefficients == 0))
+
+    def identifies(self, weights: Array) -> Array:
+        """For each row of weights on the coefficients, or on one output's, whether the design identifies their sum."""
+        if self.null is None:
+            return np.ones(len(weights), bool)
+        by_output = weights.reshape(len(weights), -1, len(self.null))
+        return (np.abs(by_output @ self.null) <= CANCELS * np.abs(by_output) @ np.abs(self.null)).all(axis=(1, 2))
+
+    def identified(self) -> Array:
+        """The coefficients, with NaN for each that the design does not identify."""
+        if self.null is None:
+            return self.coefficients
+        return np.where(np.resize(self.null.any(axis=1), len(self.index)), np.nan, self.coefficients)
+
     def _estimated(self, errors: Array) -> Array:
-        return np.where(np.isnan(self.coefficients) | (self.selected & (self.coefficients == 0)), np.nan, errors)
+        return np.where(self.is_dropped() | np.isnan(self.identified()), np.nan, errors)
 
     def cov(self, covariance: Covariance) -> pd.DataFrame:
         unknown = self.standard_errors(covariance) * 0
         matrix = self.coordinates.coefficients(self.coordinates.coefficients(covariance.matrix).T)
         return pd.DataFrame(matrix + unknown + unknown[:, None], self.index, self.index)
-
-    def table(self, covariance: Covariance, level: float) -> pd.DataFrame:
-        estimate, se = self.coefficients, self.standard_errors(covariance)
-        df = covariance.df + se * 0
-        reach = critical(level, covariance.df) * se
-        p = 2 * stdtr(np.minimum(df, 1e12), -np.abs(estimate / se)) * (np.nan if self.selected else 1)
-        return pd.DataFrame(np.array([estimate, se, df, estimate - reach, estimate + reach, p]).T, self.index, _COLUMNS)
-
-    def df_of(self, covariance: Covariance, weights: Array) -> Array:
-        """For combinations of coefficients: a mean of theirs, by how much each contributes to the variance."""
-        if not covariance.df.ndim:
-            return covariance.df
-        shares = np.square(weights * np.nan_to_num(self.standard_errors(covariance))) + 1e-300
-        dfs = np.where(np.isfinite(covariance.df), covariance.df, np.inf)
-        return shares.sum(axis=-1) / (shares / dfs).sum(axis=-1)
-
-    def derive(self, expression: str, covariance: Covariance, level: float) -> Estimate:
-        known = [":".join(map(str, name)) for name in self.index] if self.classes else list(self.index)
-        tree = expressions.parse(expression, known=known)
-        used = expressions.names(tree)
-        if not used:
-            raise RiskfitError(f"{expression!r} names no coefficient.")
-        for name in used:
-            if name not in known:
-                raise RiskfitError(f"{unknown('coefficient', name, known)} Put `backticks` around a name with symbols.")
-        places = [known.index(name) for name in used]
-        value, gradient, _ = differentiate(
-            tree, dict(zip(used, self.coefficients[places], strict=True)), used, second=False
-        )
-        if not np.isfinite([*value, *gradient[:, 0]]).all():
-            raise RiskfitError(f"{expression!r} has no finite value or slope at the estimates.")
-        weights = np.zeros(len(known))
-        weights[places] = gradient[:, 0]
-        se = self.standard_errors(covariance, weights[None] @ self._gradients)[0]
-        se += (self._estimated(np.zeros(len(known)))[places]).sum()
-        reach = se * critical(level, self.df_of(covariance, weights))
-        return Estimate(value[0], se, value[0] - reach, value[0] + reach)
-
-    def test(self, terms: Any, covariance: Covariance) -> Test:
-        if self.selected:
-            raise RiskfitError("After a lasso has selected terms, a Wald test would be too eager. Use rf.compare.")
-        listed = [terms] if not isinstance(terms, list | tuple) else terms
-        columns = np.setdiff1d([at for term in listed for at in self.design.term_columns(term)], self.aside).astype(int)
-        places = (np.arange(0, len(self.index), len(self.design.names))[:, None] + columns).ravel()
-        if not len(places) or np.isnan(self.standard_errors(covariance)[places]).any():
-            raise RiskfitError(
-                f"{terms} has a coefficient with no standard error, so it cannot be tested. See the diagnostics."
-            )
-        correlation, scale = unit_diagonal(self._gradients[places] @ covariance.matrix @ self._gradients[places].T)
-        values, vectors = np.linalg.eigh(correlation)
-        count, df = len(places), float(covariance.df) if not covariance.df.ndim else float(covariance.df[places].mean())
-        if values[0] < 1e-13:
-            raise RiskfitError(f"There are too few clusters or rows to test {count} coefficients at once.")
-        statistic = float(np.square(vectors.T @ (self.coefficients[places] / scale)) @ (1 / values)) / count
-        if covariance.df.ndim:  # Hotelling's correction, for a covariance estimated from few clusters
-            statistic, df = statistic * max(df - count + 1, 1) / max(df, count), max(df - count + 1, 1)
-        return Test(statistic, count, df, float(fdtrc(count, min(df, 1e9), statistic)))
-
-
-_COLUMNS = pd.Index(["estimate", "se", "df", "low", "high", "p"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,9 @@ from scipy.special import expit, logit
 
 from riskfit.data.blocks import Block
 from riskfit.data.summing import sum_in_order
-from riskfit.inference.covariance import Covariance
 from riskfit.inference.estimates import critical
-from riskfit.inference.estimator import Estimator
 from riskfit.inference.noise import Noise
+from riskfit.inference.wald import Inference, Wald
 from riskfit.linalg import Array, Inverse
 from riskfit.objective.local import Local
 from riskfit.strategies.binding import Bound
@@ -27,85 +25,105 @@ MOST_BAND_ROWS = 2000
 
 @dataclass(frozen=True)
 class Predictor:
-    estimator: Estimator
-    covariance: Covariance
+    inference: Inference
     level: float
     link_scale: bool
     noise: Noise | None = None  # for an interval for the outcome
-    multiplier: float | None = None  # for a simultaneous band
 
     def frame(self, bound: Bound, *, band: bool, seed: int) -> pd.DataFrame:
         """One row for each that was given, with NaN where an input is missing."""
-        predictor = (
-            replace(self, multiplier=self._band_multiplier(bound, seed)) if band and bound.census.n_rows else self
-        )
-        labels = self.estimator.classes[self.link_scale :]
-        head, size = bound.rows.source.head, len(self.estimator.theta) * bool(labels or self.covariance.df.ndim)
+        own, target = _Means(self.inference.own, self.level, self.link_scale), None
+        if self.inference.target is not None and self.noise is None:
+            target = own if self.inference.target is own.wald else replace(own, wald=self.inference.target)
+            if band and bound.census.n_rows:
+                target = replace(target, multiplier=target.band_multiplier(bound, seed))
+        estimator, head = own.wald.estimator, bound.rows.source.head
+        labels = estimator.classes[self.link_scale :]
         values = np.full((len(STATISTICS) * max(len(labels), 1), bound.census.n_given), np.nan)
-        _ = self.covariance.factor
 
         def on_piece(raw: Block) -> None:
-            values[:, raw.index - head.start] = predictor._statistics(raw).reshape(len(values), -1)
+            values[:, raw.index - head.start] = self._statistics(raw, own, target).reshape(len(values), -1)
 
-        bound.data.sum(lambda raw: sum_in_order(on_piece, raw.pieces(size)))
-        columns = (
-            pd.MultiIndex.from_product([STATISTICS, labels], names=["statistic", "class"])
-            if labels
-            else list(STATISTICS)
-        )
+        spelt_out = len(estimator.index) if labels or self.inference.penalised else 0
+        bound.data.sum(lambda raw: sum_in_order(on_piece, raw.pieces(spelt_out)))
+        columns = list(STATISTICS)
+        if labels:
+            columns = pd.MultiIndex.from_product([STATISTICS, labels], names=["statistic", "class"])
         return pd.DataFrame(values.T, head.labels, columns, copy=False)
 
-    def _local(self, raw: Block) -> Local:
-        estimator = self.estimator
+    def _statistics(self, raw: Block, own: _Means, target: _Means | None) -> Array:
+        if target is not None and target.wald is own.wald:
+            return target.statistics(raw)
+        found = replace(own, multiplier=np.nan).statistics(raw)
+        if self.noise is not None:
+            local = own.local(raw)
+            found[2:] = self.noise.ends(own.wald.estimator.model.loss, local.block, local.eta, self.level)
+        elif target is not None:  # the unshrunk interval, stretched to hold the shrunken prediction
+            _, _, low, high = target.statistics(raw)
+            found[2:] = np.minimum(low, found[0]), np.maximum(high, found[0])
+        return found
+
+
+@dataclass(frozen=True)
+class _Means:
+    """Intervals for the mean, from one set of estimates."""
+
+    wald: Wald
+    level: float
+    link_scale: bool
+    multiplier: float | None = None  # in place of t, for a simultaneous band
+
+    def local(self, raw: Block) -> Local:
+        estimator = self.wald.estimator
         return estimator.model.local(estimator.coordinates.block(raw), estimator.theta)
 
-    @cached_property
-    def _blind(self) -> Inverse | None:
-        return Inverse(self.covariance.blind) if self.covariance.blind.size else None
+    def _slopes(self, local: Local) -> Array | None:
+        """With several outputs, the derivatives in them of each thing that is predicted."""
+        if local.eta.ndim == 1:
+            return None
+        link = self.wald.estimator.model.loss.link
+        return np.eye(local.eta.shape[1])[None] if self.link_scale else link.slope(local.eta)
 
-    def _statistics(self, raw: Block) -> Array:
-        local, link = self._local(raw), self.estimator.model.loss.link
-        eta, variance = local.eta, local.spread(self.covariance.factor)
-        unknown = np.zeros(variance.shape) if self._blind is None else local.spread(self._blind)
-        t = self.multiplier or critical(self.level, self._df(raw, local))
-        if eta.ndim == 2:
-            slopes = np.eye(eta.shape[1])[None] if self.link_scale else link.slope(eta)
-            se = np.sqrt(self.covariance.known(*(np.vecdot(slopes @ own, slopes) for own in (variance, unknown)))).T
-            if self.link_scale:
-                return np.array([eta.T, se, eta.T - t * se, eta.T + t * se])
-            shares = link.mean(eta).T
-            reach = t * se / np.maximum(shares * (1 - shares), 1e-300)
-            return np.array(
-                [shares, se, np.fmin(expit(logit(shares) - reach), shares + 0 * se), expit(logit(shares) + reach)]
-            )
-        se = np.sqrt(self.covariance.known(variance, unknown))
+    def _form(self, local: Local, matrix: Inverse) -> Array:
+        """A quadratic form in each prediction's gradient: rows, or classes × rows."""
+        spread, slopes = local.spread(matrix), self._slopes(local)
+        return spread if slopes is None else np.vecdot(slopes @ spread, slopes).T
+
+    def _df(self, local: Local) -> Any:
+        bound = self.wald.covariance.concentration
+        if bound is None:
+            return self.wald.covariance.df
+        crowded, variance = (self._form(local, root) for root in bound.roots)
+        return bound.df(crowded / np.maximum(variance, 1e-300))
+
+    def statistics(self, raw: Block) -> Array:
+        """estimate, se, low and high."""
+        estimator, covariance = self.wald.estimator, self.wald.covariance
+        local, link = self.local(raw), estimator.model.loss.link
+        variance = self._form(local, covariance.factor)
+        unknown = self._form(local, Inverse(covariance.blind)) if covariance.blind.size else np.zeros(variance.shape)
+        eta, se = local.eta.T, np.sqrt(covariance.known(variance, unknown))
+        if estimator.null is not None:
+            se = np.where(estimator.identifies(raw.X.dense()), se, np.nan)
+        reach = se * (self.multiplier or critical(self.wald.level(self.level), self._df(local)))
         if self.link_scale:
-            return np.array([eta, se, eta - t * se, eta + t * se])
-        mean = link.mean(eta)
-        ends = link.mean(np.array([eta - t * se, eta + t * se]))
-        if self.noise is not None:
-            ends = self.noise.ends(self.estimator.model.loss, local.block, eta, self.level)
-        return np.array([mean, se * link.slope(eta), *ends])
+            return np.array([eta, se, eta - reach, eta + reach])
+        if eta.ndim == 1:
+            return np.array([link.mean(eta), se * link.slope(eta), link.mean(eta - reach), link.mean(eta + reach)])
+        shares = link.mean(local.eta).T
+        reach /= np.maximum(shares * (1 - shares), 1e-300)
+        low, high = np.fmin(expit(logit(shares) - reach), shares + 0 * reach), expit(logit(shares) + reach)
+        return np.array([shares, se, low, high])
 
-    def _df(self, raw: Block, local: Local) -> Any:
-        if not self.covariance.df.ndim:
-            return self.covariance.df
-        weights = raw.X.dense() if self.estimator.model.linear else local.jacobian.dense()
-        return self.estimator.df_of(self.covariance, np.tile(weights, max(self.estimator.model.outputs, 1)))
-
-    def _band_multiplier(self, bound: Bound, seed: int) -> float:
+    def band_multiplier(self, bound: Bound, seed: int) -> float:
         """The quantile of the largest |t| over these rows, by simulation."""
-        raw = bound.data.sample(MOST_BAND_ROWS / bound.census.n_rows).gather()
-        local, rng = self._local(raw), np.random.default_rng(seed)
-        directions = local.projected(self.covariance.factor.root)
-        if self.estimator.classes and not self.link_scale:
-            directions = self.estimator.model.loss.link.slope(local.eta) @ directions
-        directions = directions.reshape(-1, directions.shape[-1])
+        local = self.local(bound.data.sample(MOST_BAND_ROWS / bound.census.n_rows).gather())
+        rng, level, slopes = np.random.default_rng(seed), self.wald.level(self.level), self._slopes(local)
+        directions = local.projected(self.wald.covariance.factor.root)
+        directions = (directions if slopes is None else slopes @ directions).reshape(-1, directions.shape[-1])
         directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-        draws = (
-            np.abs(directions @ rng.standard_normal((directions.shape[1], BAND_DRAWS // 10))).max(axis=0)
-            for _ in range(10)
-        )
-        df = min(float(np.min(self._df(raw, local))), 1e9)
-        largest = np.concatenate(list(draws)) / np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)
-        return max(float(np.quantile(largest, self.level)), float(critical(self.level, df)))
+        draws = (rng.standard_normal((directions.shape[1], BAND_DRAWS // 10)) for _ in range(10))
+        largest = np.concatenate([np.abs(directions @ own).max(axis=0) for own in draws])
+        df = min(float(np.min(self._df(local))), 1e9)
+        largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)
+        return max(float(np.quantile(largest, level)), float(critical(level, df)))

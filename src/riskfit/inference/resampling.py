@@ -14,6 +14,7 @@ from riskfit.fitting.problem import model_rows
 from riskfit.fitting.refits import refit_rows
 from riskfit.fitting.solution import Solution
 from riskfit.inference.held_out import HeldOut, Piece
+from riskfit.inference.rowwise import Rowwise
 from riskfit.inference.units import TimeBlocks, Units
 from riskfit.linalg import Array
 
@@ -26,7 +27,7 @@ MOST_EXACT_WORK = 2e10
 def fold_views(units: Units | None, folds: int, seed: int, n_given: int) -> list[tuple[View, View]]:
     """For each fold, the rows to fit and the rows to score."""
     if units is not None:
-        assigned = units.folds(min(folds, units.count), seed)
+        assigned = units.folds(folds, seed)
         return [_unit_views(units, assigned == fold) for fold in range(assigned.max() + 1)]
     folds = min(folds, n_given) if n_given > 3 else folds
 
@@ -49,10 +50,7 @@ def _recounted(block: Block, count: Array) -> Block:
 
 
 def _unit_views(units: Units, chosen: Array) -> tuple[View, View]:
-    return (
-        lambda block: block.rows(np.flatnonzero(~units.near(block, chosen))),
-        lambda block: block.rows(np.flatnonzero(chosen[units.of(block)])),
-    )
+    return units.without(chosen), units.only(chosen)
 
 
 def scored(solution: Solution, view: View | None = None) -> Piece:
@@ -76,17 +74,17 @@ def cross_validate(refit: Refit, views: list[tuple[View, View]], units: Units | 
     return HeldOut(pieces, None if units is None else units.of)
 
 
-def exact_rows(solution: Solution, alone: Array) -> ByRow:
-    """Rows that are `alone` or separated do not move the rest of the fit, so their one step is already exact."""
+def exact_rows(solution: Solution, known: Rowwise) -> ByRow:
+    """A row that is separated, or a level's only one, does not move the rest of the fit, so its one step is exact."""
     n_rows = solution.problem.bound.census.n_rows
     if n_rows**2 * (len(solution.theta) + 20) > MOST_EXACT_WORK or not solution.data.in_memory:
         raise RiskfitError(f'Refitting without each of {n_rows:,} rows would take too long. Use "loo" or "cv".')
     rows = solution.data.gather()
-    settled = np.isin(rows.index, alone) | (
-        rows.limit != 0 if rows.limit is not None and rows.limit.ndim == 1 else False
-    )
+    settled = np.isin(rows.index, known.alone) & ~np.isin(rows.keys, known.refitted.keys)
+    if rows.limit is not None and rows.limit.ndim == 1:
+        settled |= rows.limit != 0
     rows = rows.rows(np.flatnonzero(~settled))
-    etas = refit_rows(solution, rows)
+    etas = refit_rows(solution, rows, known.alone)
     solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
     return ByRow.of(rows.keys[solved], etas[solved])
 

@@ -9,8 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riskfit.data.blocks import Block, ByRow
-from riskfit.data.summing import add
-from riskfit.fitting.refits import kernel_fails, refit_cap, refit_groups, refit_rows
+from riskfit.data.summing import Span, add
+from riskfit.fitting.refits import (
+    dealt,
+    kernel_fails,
+    one_step_fails,
+    refit_cap,
+    refit_groups,
+    refit_rows,
+    rests_on_a_number,
+)
 from riskfit.fitting.solution import Solution
 from riskfit.inference.estimates import Moments, pair_variance
 from riskfit.inference.held_out import HeldOut, Piece
@@ -20,6 +28,26 @@ from riskfit.objective.local import times
 
 # With more rows than this to a coefficient, the pair variance is so small that the sandwich's middle serves for it.
 MANY_ROWS = 200
+# One step is trusted while a row's Newton decrement (in log-likelihood), its step in η (in noise standard deviations
+# under an identity link) and its leverage are below these. That kept the risk within 1% of real refits.
+DECREMENT, STEP, LEVERAGE = 0.5, 1.0, 0.5
+NOT_CONVEX_DECREMENT = 0.05
+KINKED_STEP, KINKED_LEVERAGE = 3.0, 0.9  # a kernel's step is less noisy than a refit, so it is trusted further
+OVERSHOOT = 0.02  # the decrement of a step's part beyond 0, where an L1 penalty would have stopped it
+UNFELT, UNFELT_FROM = 2e-5, 5000  # with so many rows, one that cannot move the risk by this share is passed over
+FLAT = 4.0  # a dispersion of more than this many mean losses shows a flat minimum; normal noise gives 2
+CANDIDATE_GROUPS = 5  # refits for one candidate of many
+
+
+def loss_unit(solution: Solution) -> float:
+    """The change in the summed loss that counts as one unit of log-likelihood.
+
+    That is the dispersion. But a robust loss may have no curvature at its minimum, and then its own size must serve.
+    """
+    loss, sums = solution.model.loss, solution.sums
+    if loss.link.name == "identity" and np.isfinite(loss.floor):
+        return min(sums.dispersion, FLAT * (sums.loss / solution.n - loss.floor)) or np.inf
+    return sums.dispersion or np.inf
 
 
 class OneStep:
@@ -30,6 +58,7 @@ class OneStep:
         self.local = local = solution.local(block)
         self.spread = local.spread(solution.leverage_inverse)
         self.leverage = local.leverage(self.spread)
+        self.highest = self.leverage.max()
         self.slope = times(block.weight, local.slope)
         self.full_spread = self.spread if solution.model.linear else local.spread(solution.inverse)
         self.corrected = local.corrected(self.slope, self.spread, -1)
@@ -39,7 +68,7 @@ class OneStep:
     @cached_property
     def alone(self) -> tuple[Array, Array]:
         """The rows of leverage 1, and the direction of θ that rests on each."""
-        if self.leverage.max() < 0.99:
+        if self.highest < 0.99:
             return np.empty(0, int), np.empty((0, len(self.solution.theta)))
         rows, slopes = self.local.alone(self.spread)
         root = self.solution.leverage_inverse.root
@@ -68,25 +97,47 @@ class OneStep:
         slope = solution.model.loss.expand(block.y, eta if block.limit is None else eta + block.limit)[1]
         return self.local.corrected(times(block.weight, slope), self.spread, -0.5)
 
-    def doubt(self) -> Array | None:
-        """How much each row needs a refit; 0 if it does not. The rule does not depend on the outcome's units."""
+    def _decrement(self) -> Array:
+        return np.abs(self.local.inner(self.slope, self.step)) / loss_unit(self.solution)
+
+    def _overshoot(self) -> Array:
+        solution, inverse = self.solution, self.solution.inverse.matrix
+        signs = np.sign(solution.theta) * (np.asarray(solution.objective.l1) > 0)
+        beyond = np.minimum(signs * (solution.theta + self.local.scores(self.corrected, inverse)), 0.0)
+        return np.square(beyond) @ (1 / inverse.diagonal().clip(1e-300)) / loss_unit(solution)
+
+    def _far_off(self) -> Array:
+        """The rows whose step may be far from a refit's. The rule does not depend on the outcome's units."""
         solution, sums, model = self.solution, self.solution.sums, self.solution.model
         if model.quadratic and solution.objective.l1 is None:
-            return None
-        decrement = np.abs(self.local.inner(self.slope, self.step)) / (sums.dispersion or np.inf)
+            return np.zeros(len(self.block), bool)
+        decrement = self._decrement()
         step = np.abs(self.step) if self.step.ndim == 1 else np.abs(self.step).max(axis=1)
         if model.loss.link.name == "identity":
-            step = step / (np.sqrt(sums.dispersion * solution.n / sums.total_bend) or np.inf) * (not model.outputs)
+            step = step * np.sqrt(sums.squared_slope / solution.n) / loss_unit(solution) * (not model.outputs)
         if isinstance(model.loss, Kinked):
-            flagged = (self.leverage > 0.9) | (step > 3)
+            flagged = (self.leverage > KINKED_LEVERAGE) | (step > KINKED_STEP)
         else:
-            flagged = (decrement > (0.5 if model.convex else 0.05)) | (step > 1) | (self.leverage > 0.5)
-        if not flagged.any():
-            return None
-        # A row that cannot move the risk by one part in 100,000 is not worth a pass over the data.
-        flagged &= (decrement * np.maximum(step, 1) > 2e-5 * solution.n) | (self.leverage > 0.5) | (solution.n < 5000)
-        flagged[self.alone[0]] = solution.averager is None
-        return np.where(flagged, decrement + self.leverage, 0.0)
+            most = DECREMENT if model.convex else NOT_CONVEX_DECREMENT
+            flagged = (decrement > most) | (step > STEP) | (self.leverage > LEVERAGE)
+        if solution.objective.l1 is not None and solution.n < UNFELT_FROM:
+            flagged |= self._overshoot() > OVERSHOOT
+        if solution.n >= UNFELT_FROM and flagged.any():
+            flagged &= (decrement * np.maximum(step, 1) > UNFELT * solution.n) | (self.leverage > LEVERAGE)
+        return flagged
+
+    def doubted(self) -> Array:
+        """The places of the rows that need a real refit."""
+        solution, flagged = self.solution, self._far_off()
+        rows, directions = self.alone
+        if len(rows):
+            settles = solution.averager is not None and solution.objective.l1 is None
+            flagged[rows] = rests_on_a_number(solution, directions) if settles else True
+        return np.flatnonzero(flagged)
+
+    def doubt(self) -> Array:
+        """How much each row bears on the fit."""
+        return np.nan_to_num(self._decrement() + self.leverage)
 
 
 def fingerprint(block: Block, eta: Array) -> Array:
@@ -111,9 +162,10 @@ class _Sums(NamedTuple):
     neighbours: Array
     fingerprint: Array
     left_out: _LeftOut | None
-    doubted: list[tuple[Block, Array]]
+    doubted: list[Block]
     alone: list[tuple[Array, Array]]
     high: list[Array]
+    leverages: Span
 
 
 @dataclass(frozen=True)
@@ -132,9 +184,9 @@ class Rowwise:
     held_out: HeldOut
     refitted: ByRow
     failed: Array  # the positions of rows whose refit has no optimum
-    beyond_cap: int
     alone: Array
     high: Array
+    highest_leverage: float
     blind: Array  # size × any number: the directions that rest on one row
 
 
@@ -158,21 +210,18 @@ def _fourth(one: OneStep, influence: Array) -> float:
 
 def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool = True) -> Rowwise:
     """Without `intervals`, this scores one candidate of many."""
-    cap, n = refit_cap(solution), solution.n
+    n = solution.n
     _ = solution.sums, solution.leverage_inverse, solution.inverse  # before threads, or workers, each compute them
-
-    everyone = kernel_fails(solution) and (refits or not intervals)
+    everyone = one_step_fails(solution) if refits else not intervals and kernel_fails(solution)
 
     def on_block(block: Block) -> tuple[_Sums, float]:
         one, counts = OneStep(solution, block), block.counts
-        local, doubt = one.local, one.doubt() if refits else None
-        kept: Any = slice(None)
-        doubted = []
+        local, doubted = one.local, np.empty(0, int)
         if everyone:
-            kept, doubted = np.empty(0, int), [(block, np.ones(len(block)))]
-        elif doubt is not None and doubt.any():
-            worst = np.sort(np.argsort(-doubt)[: min(np.count_nonzero(doubt), cap + 1)])
-            kept, doubted = np.delete(np.arange(len(block)), worst), [(block.rows(worst), doubt[worst])]
+            doubted = np.arange(len(block))
+        elif refits:
+            doubted = one.doubted()
+        kept = np.delete(np.arange(len(block)), doubted) if len(doubted) else slice(None)
         slope = local.slope if local.slope.ndim == 1 else local.slope[:, 0]
         sums = _Sums(
             loss=block.total(one.loss),
@@ -183,25 +232,18 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
             neighbours=np.array([slope[1:] @ slope[:-1], slope @ slope]),
             fingerprint=fingerprint(block, local.eta),
             left_out=_left_out(one, one.eta, kept, intervals=intervals),
-            doubted=doubted,
+            doubted=[block.rows(doubted)] if len(doubted) else [],
             alone=[(block.index[one.alone[0]], one.alone[1])] * bool(len(one.alone[0])),
-            high=[block.index[one.leverage > 0.5]] if one.leverage.max() > 0.5 else [],
+            high=[block.index[one.leverage > LEVERAGE]] if one.highest > LEVERAGE else [],
+            leverages=Span(0.0, one.highest),
         )
         return sums, _fourth(one, one.corrected)
 
     sums, fourth = solution.data.sum(on_block)
-    left_out, refitted, failed, beyond_cap = sums.left_out, ByRow(np.empty(0, int), np.empty(0)), np.empty(0, int), 0
+    left_out, refitted, failed = sums.left_out, ByRow(np.empty(0, int), np.empty(0)), np.empty(0, int)
     if sums.doubted:
-        rows, doubt = Block.stack([rows for rows, _ in sums.doubted]), np.concatenate([own for _, own in sums.doubted])
-        worst = np.sort(np.argsort(-doubt)[: None if everyone else cap])
-        etas = (
-            refit_groups(solution, rows, max(cap, 10) if refits else 5)
-            if everyone
-            else refit_rows(solution, rows.rows(worst))
-        )
-        solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
-        refitted, failed = ByRow.of(rows.keys[worst[solved]], etas[solved]), rows.index[worst[~solved]]
-        one, beyond_cap = OneStep(solution, rows), len(rows) - len(worst)
+        one = OneStep(solution, Block.stack(sums.doubted))
+        refitted, failed = _refitted(one, refit_cap(solution) if refits else CANDIDATE_GROUPS)
         left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
     assert left_out is not None
     bread_meat = product(solution.inverse.matrix, sums.meat) if intervals else None
@@ -225,11 +267,22 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         held_out=replace(held_rows(solution, refitted), pair_variance=pairs),
         refitted=refitted,
         failed=failed,
-        beyond_cap=beyond_cap,
         alone=alone[0],
         high=np.concatenate([np.empty(0, int), *sums.high]),
+        highest_leverage=float(sums.leverages.high),
         blind=alone[1].T,
     )
+
+
+def _refitted(one: OneStep, cap: int) -> tuple[ByRow, Array]:
+    """These rows' η from real refits, in groups if they pass the cap; and the positions of those that have none."""
+    solution, rows = one.solution, one.block
+    if len(rows) > cap:
+        etas = refit_groups(solution, rows, dealt(one.doubt(), cap))
+    else:
+        etas = refit_rows(solution, rows, rows.index[one.alone[0]])
+    solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
+    return ByRow.of(rows.keys[solved], etas[solved]), rows.index[~solved]
 
 
 def _open_count(solution: Solution) -> int:

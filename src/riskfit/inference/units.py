@@ -1,24 +1,31 @@
-"""Leaving out whole clusters, or blocks of time with a gap on each side."""
+"""Leaving out whole clusters, and scoring blocks of time from the rows before them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.data.progress import track
+from riskfit.data.summing import Span
 from riskfit.errors import NoOptimumError
-from riskfit.fitting.refits import TOLERANCE, kernel_fails, refit_cap
+from riskfit.fitting.problem import Problem
+from riskfit.fitting.refits import TOLERANCE, dealt, one_step_fails, refit_cap, rests_on_a_number
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference.batches import Batch, sum_over_units
 from riskfit.inference.estimates import pair_variance
 from riskfit.inference.held_out import HeldOut, Piece
+from riskfit.inference.rowwise import DECREMENT, NOT_CONVEX_DECREMENT, loss_unit
 from riskfit.linalg import Array, power_excess
 from riskfit.strategies.binding import Bound
+
+FEWEST_BLOCKS, MOST_BLOCKS = 5, 40
+MOST_UNIT_REFITS = 100
+UNFELT = 2e-4  # a cluster whose decrement is below this share of the rows cannot move the risk
 
 
 @dataclass(frozen=True)
@@ -28,49 +35,73 @@ class Units:
     count: int
     noun: str = "cluster"
 
+    @property
+    def scored(self) -> Array:
+        """Which units get predictions."""
+        return np.ones(self.count, bool)
+
     def of(self, block: Block) -> Array:
         assert block.cluster is not None
         return block.cluster[:, 0]
 
-    def members(self, block: Block) -> tuple[Block, Array]:
-        return block, self.of(block)
+    def only(self, chosen: Array) -> Callable[[Block], Block]:
+        """A view of the chosen units' rows."""
+        return lambda block: block.rows(np.flatnonzero(chosen[self.of(block)]))
 
-    def near(self, block: Block, chosen: Array) -> Array:
-        """The rows that must leave the fit when the chosen units are scored."""
-        return chosen[self.of(block)]
+    def without(self, chosen: Array) -> Callable[[Block], Block]:
+        """A view of the rows that a fit may use if the chosen units are to be scored."""
+        return self.only(~chosen)
 
     def folds(self, count: int, seed: int) -> Array:
+        """Each unit's fold, or −1."""
         return np.random.default_rng(seed).permutation(self.count) % count
+
+    def within(self, problem: Problem) -> Units:
+        """The units of a problem that may have only some of the rows."""
+        return self
+
+    def sum_leaving(self, solution: Solution, job: Callable[[Batch], Any]) -> Any:
+        """Add up `job` over batches that hold, for each scored unit, the rows that `without` removes."""
+        return sum_over_units(solution, self.of, self.count, job, wide=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TimeBlocks(Units):
-    times: int
-    gap: int
+    """New data is the future. Each block of the later half is scored from all the rows before it."""
 
-    def _at(self, time: Array) -> Array:
-        return np.clip(time, 0, self.times - 1) * self.count // self.times
+    times: int
+    start: int = 0
+
+    @property
+    def scored(self) -> Array:
+        return np.arange(self.count) >= self.count // 2
 
     def of(self, block: Block) -> Array:
         assert block.time is not None
-        return self._at(block.time)
+        return (block.time - self.start) * self.count // self.times
 
-    def _reach(self, block: Block) -> list[Array]:
-        assert block.time is not None
-        return [self._at(block.time + shift) for shift in (0, -self.gap, self.gap)]
-
-    def members(self, block: Block) -> tuple[Block, Array]:
-        own, *sides = self._reach(block)
-        rows = [np.arange(len(block)), *(np.flatnonzero(side != own) for side in sides)]
-        return block.rows(np.concatenate(rows)), np.concatenate(
-            [unit[at] for unit, at in zip([own, *sides], rows, strict=True)]
-        )
-
-    def near(self, block: Block, chosen: Array) -> Array:
-        return np.logical_or.reduce([chosen[unit] for unit in self._reach(block)])
+    def without(self, chosen: Array) -> Callable[[Block], Block]:
+        return self.only(np.cumsum(chosen) == 0)
 
     def folds(self, count: int, seed: int) -> Array:
-        return np.arange(self.count) * count // self.count
+        blocks = self.scored.sum()
+        return np.append(np.full(self.count - blocks, -1), np.arange(blocks) * min(count, blocks) // blocks)
+
+    def within(self, problem: Problem) -> Units:
+        if not problem.partial:
+            return self
+        span = problem.raw.sum(lambda block: Span.of(np.asarray(block.time, float)))
+        times = int(span.high - span.low) + 1
+        count = min(max(round(self.count * times / self.times), FEWEST_BLOCKS), times)
+        return replace(self, count=count, times=times, start=int(span.low))
+
+    def sum_leaving(self, solution: Solution, job: Callable[[Batch], Any]) -> Any:
+        def own_sums(batch: Batch) -> list[tuple[Array, ...]]:
+            return [(batch.keys, batch.factor.mT @ batch.factor, batch.score)]
+
+        keys, *sums = map(np.concatenate, zip(*super().sum_leaving(solution, own_sums), strict=True))
+        latest_first = np.argsort(-keys)[: np.count_nonzero(self.scored[keys])]
+        return job(Batch.from_grams(keys[latest_first], *(np.cumsum(own[latest_first], axis=0) for own in sums)))
 
 
 def default_lag(times: int) -> int:
@@ -83,17 +114,16 @@ def units_of(bound: Bound, lag: int | None) -> Units | None:
     if "time" not in bound.units:
         return None
     times = len(bound.units["time"])
-    count = int(np.clip(times // (4 * ((lag := default_lag(times) if lag is None else lag) + 1)), 5, 40))
-    return TimeBlocks(count, "block of time", times=times, gap=min(lag, times // count))
+    length = 4 * ((default_lag(times) if lag is None else lag) + 1)
+    return TimeBlocks(int(np.clip(times // length, FEWEST_BLOCKS, MOST_BLOCKS)), "block of time", times=times)
 
 
 @dataclass(frozen=True)
 class UnitsOut:
     held_out: HeldOut
-    influence: Array  # units × directions: each one's step, in whitened coordinates
+    influence: Array  # units × directions: each cluster's step, in whitened coordinates; none for blocks of time
     refitted: Array  # the units that got a real refit
     failed: Array
-    beyond_cap: int
 
 
 def _separated_units(solution: Solution, units: Units) -> Array:
@@ -105,7 +135,7 @@ def _separated_units(solution: Solution, units: Units) -> Array:
 
 
 def leaving_job(solution: Solution, units: Units) -> Callable[[Batch], Any]:
-    """For each unit: its key, its step, θ without it, and its Newton decrement (infinite if it has separated rows)."""
+    """For each unit: its key, its step, θ without it, and its Newton decrement, which is infinite if it is no guide."""
     root, averager, separated = solution.leverage_inverse.root, solution.averager, _separated_units(solution, units)
     # A separated level may lie wholly in the unit that leaves, so there its effect is not to be trusted.
     average = getattr(solution.separation, "average", solution.theta)
@@ -115,10 +145,15 @@ def leaving_job(solution: Solution, units: Units) -> Callable[[Batch], Any]:
         factor, score = batch.factor, batch.score[:, :, None]
         steps = (score + factor.mT @ (power_excess(batch.leverages, -1) @ (factor @ score)))[:, :, 0]
         thetas = starts[separated[batch.keys] * 1] + steps @ root.T
+        decrements = np.where(separated[batch.keys], np.inf, np.vecdot(steps, batch.score))
         units, directions = batch.alone
-        if averager is not None:
-            thetas[units] = averager.settle(thetas[units], root @ directions)
-        return [(batch.keys, steps, thetas, np.where(separated[batch.keys], np.inf, np.vecdot(steps, batch.score)))]
+        if len(units) and averager is not None:
+            directions = root @ directions
+            thetas[units] = averager.settle(thetas[units], directions)
+            numeric = rests_on_a_number(solution, directions.mT.reshape(-1, len(root))).reshape(len(units), -1)
+            units = units if solution.objective.l1 is not None else units[numeric.any(axis=1)]
+        decrements[units] = np.inf
+        return [(batch.keys, steps, thetas, decrements)]
 
     return job
 
@@ -129,27 +164,28 @@ def leave_units_out(
     """`found` is the sum of `leaving_job`, if a pass has already given it."""
     model, coordinates = solution.model, solution.coordinates
     if found is None:
-        overlap = isinstance(units, TimeBlocks)
-        found = sum_over_units(
-            solution, units.members, units.count, leaving_job(solution, units), wide=False, overlap=overlap
-        )
+        found = units.sum_leaving(solution, leaving_job(solution, units))
     keys, *parts = map(np.concatenate, zip(*found, strict=True))
-    influence, thetas, doubt = (np.zeros((units.count, *part.shape[1:])) for part in parts)
-    influence[keys], thetas[keys], doubt[keys] = parts
-    doubt /= solution.sums.dispersion or np.inf
-    exact = model.quadratic and solution.objective.l1 is None
-    doubt += np.inf if kernel_fails(solution) else 0.0
-    least = max(0.5 if model.convex else 0.05, 2e-4 * solution.n)
-    doubted: list[int] = np.flatnonzero(doubt > least).tolist() if refits and not exact else []
-    worst = sorted(doubted, key=lambda unit: -doubt[unit])[: min(refit_cap(solution), 100)]
-    solved = {unit: own for unit in track(worst, "Refitting") if (own := _refit(solution, units, unit)) is not None}
+    influence, thetas, decrements = (np.zeros((units.count, *part.shape[1:])) for part in parts)
+    influence[keys], thetas[keys], decrements[keys] = parts
+    groups = _groups_to_refit(solution, units, decrements) if refits else []
+    solved, failed = [], []
+    for group in track(groups, "Refitting"):
+        chosen = np.isin(np.arange(units.count), group)
+        try:
+            refit = solve(solution.problem.on_rows(units.without(chosen)), solution, tolerance=TOLERANCE)
+        except NoOptimumError:
+            failed += group.tolist()
+        else:
+            solved.append((chosen, refit.coordinates, refit.theta))
 
     def eta(raw: Block) -> Array:
         codes = units.of(raw)
         pieces = coordinates.block(raw).pieces(len(solution.theta))
         etas = np.concatenate([model.eta_each(piece, thetas[units.of(piece)]) for piece in pieces])
-        for unit, (own_coordinates, theta) in solved.items():
-            if len(rows := np.flatnonzero(codes == unit)):
+        for chosen, own_coordinates, theta in solved:
+            rows = np.flatnonzero(chosen[codes])
+            if len(rows):
                 etas[rows] = model.eta(own_coordinates.block(raw.rows(rows)), theta)
         return etas
 
@@ -157,17 +193,25 @@ def leave_units_out(
         local, own = solution.local(coordinates.block(raw)), thetas[units.of(raw)]
         return model.eta_each(local.block, own), local.jacobian.dense(), own - solution.theta
 
+    if isinstance(units, TimeBlocks):  # no block bears on an earlier one's predictions, so there are no pairs
+        influence, piece = influence[:, :0], Piece(solution.problem.raw.map(units.only(units.scored)), eta)
+    else:
+        piece = Piece(solution.problem.raw, eta, pairs)
     variance = pair_variance(influence.T @ influence, np.square(np.vecdot(influence, influence)).sum(), solution.n)
-    held_out = HeldOut([Piece(solution.problem.raw, eta, pairs)], units.of, variance)
-    failed = np.array([unit for unit in worst if unit not in solved], int)
-    return UnitsOut(held_out, influence, np.array(list(solved), int), failed, len(doubted) - len(worst))
+    refitted = np.setdiff1d(np.concatenate([np.empty(0, int), *groups]), failed)
+    return UnitsOut(HeldOut([piece], units.of, variance), influence, refitted, np.array(failed, int))
 
 
-def _refit(solution: Solution, units: Units, unit: int) -> Any:
-    chosen = np.arange(units.count) == unit
-    problem = solution.problem.on_rows(lambda block: block.rows(np.flatnonzero(~units.near(block, chosen))))
-    try:
-        refit = solve(problem, solution, tolerance=TOLERANCE)
-    except NoOptimumError:
-        return None
-    return refit.coordinates, refit.theta
+def _groups_to_refit(solution: Solution, units: Units, decrements: Array) -> list[Array]:
+    """Units whose one step may be far off. Each leaves alone, unless they pass the cap."""
+    model, in_time = solution.model, isinstance(units, TimeBlocks)
+    if model.quadratic and solution.objective.l1 is None:
+        doubted = np.isinf(decrements)
+    elif in_time or one_step_fails(solution):
+        doubted = units.scored
+    else:
+        least = max(DECREMENT if model.convex else NOT_CONVEX_DECREMENT, UNFELT * solution.n)
+        doubted = decrements > least * loss_unit(solution)
+    places = np.flatnonzero(doubted)
+    cap = MOST_BLOCKS if in_time else min(refit_cap(solution), MOST_UNIT_REFITS)
+    return [places[group] for group in dealt(decrements[places], cap)]

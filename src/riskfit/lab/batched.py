@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from riskfit.inference.estimates import Spread
+from riskfit.inference.estimates import TAIL, Spread, tail_of
 from riskfit.inference.rowwise import MANY_ROWS
 from riskfit.linalg import Array
 
@@ -28,9 +28,12 @@ def least_squares(X: Array, y: Array) -> tuple[Array, Array, dict[str, Array]]:
     second, third, fourth = (
         np.vecdot(left, right) / n for left, right in ((centred, centred), (centred**2, centred), (centred**2,) * 2)
     )
-    low, high = Spread(loo, np.sqrt(second / (n - 1) + pairs), third / second**1.5, fourth / second**2, n, 0.0).ends(
-        0.95
-    )
+    spread = Spread(loo, np.sqrt(second / (n - 1) + pairs), third / second**1.5, fourth / second**2, n, 0.0)
+    if n > TAIL:
+        ordered = np.partition(losses, [0, -TAIL - 1], axis=1)
+        index, scale = tail_of(ordered[:, -TAIL - 1 :] - ordered[:, :1], n)
+        spread = spread._replace(tail_index=index, tail_scale=scale)
+    low, high = spread.ends(0.95)
     train = squares.mean(axis=1)
     risks = {
         "train": train,

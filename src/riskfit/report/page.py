@@ -22,7 +22,7 @@ MOST_ROWS_DRAWN = 5_000_000
 CAPTIONS = {
     "risk": "The training rows flatter any model. The figure for new data is the one to quote.",
     "coefficients": "An interval that crosses 0 leaves the direction of that effect open.",
-    "effects": "Numbers are held at the middle of their range, and factors at their commonest level.",
+    "effects": "Numbers are held at their medians, and factors at their commonest level.",
     "path": "The lowest score chose the model, so it is a little too good. The risk above allows for that.",
     "regret": "Approximation error is a lower bound: it counts only what the reference model could find.",
     "learning_curve": "Beyond today's rows this is a forecast, which assumes that new rows resemble these.",
@@ -42,11 +42,11 @@ def _or_none(compute: Callable[[], Any]) -> Any:
 def _certainty(fit: Any, state: State) -> str:
     table = fit.table()
     slopes = table[table.index.get_level_values(-1) != "Intercept"]
+    kept = ""
     if state.estimator.selected:
-        return (
-            f"The penalty kept {(slopes['estimate'] != 0).sum():,} of {counted(len(slopes), 'coefficient')}. "
-            "Their intervals take that selection as given."
-        )
+        kept = f"The penalty kept {(slopes['estimate'] != 0).sum():,} of {counted(len(slopes), 'coefficient')}. "
+    if table["low"].isna().all():
+        return f"{kept}These rows give no interval for any coefficient."
     if not len(slopes):
         return (
             f"The intercept is {text.figure(table['estimate'].iloc[0])}, "
@@ -55,7 +55,7 @@ def _certainty(fit: Any, state: State) -> str:
     clear = slopes.index[slopes["low"] * slopes["high"] > 0]
     names = f": {listing(map(text.name_of, clear), most=5)}" if len(clear) else ""
     return (
-        f"{len(clear):,} of {counted(len(slopes), 'coefficient')} {'has' if len(clear) == 1 else 'have'} a "
+        f"{kept}{len(clear):,} of {counted(len(slopes), 'coefficient')} {'has' if len(clear) == 1 else 'have'} a "
         f"95% interval that excludes 0{names}."
     )
 
@@ -91,9 +91,7 @@ def _image(figure: Any) -> str:
 def _call(state: State) -> str:
     """Python that gives this fit."""
     recipe, facts = state.recipe, state.facts
-    model, penalty, _ = next(
-        own for own in recipe.candidates if facts.choice is None or dict(own.choice) == dict(facts.choice)
-    )
+    model, penalty, _ = state.winner
     if not state.estimator.model.loss.predicts:
         return "rf.minimize(your_function, data, start)"
     first = "X, y" if model is None else f"{model!r}, data"

@@ -40,13 +40,20 @@ def coefficients(fit: Any, state: State) -> Figure:
         "Coefficients, with 95% intervals" + f" (the first {len(shown)} of {len(table):,})" * (len(shown) < len(table)),
         fontsize=11,
     )
-    axes.set_xlabel("estimate, in each column's own units (blue if clear of 0)")
+    axes.set_xlabel(
+        f"{'shrunken ' if state.facts.penalty else ''}estimate, in each column's own units (blue if clear of 0)"
+    )
     return figure
 
 
 def effects(fit: Any, state: State) -> Figure:
     design = state.estimator.design
-    grids = list(islice(effect_grids(design), MOST_EFFECTS))
+    held, values = "at their medians", state.available("typical")
+    if values is None:  # a model of format version 1 holds only the ranges
+        assert design.seen is not None
+        low, high = design.seen.low, design.seen.high
+        held, values = "mid-range", np.where((low == 0) & (high == 1), 0.0, low / 2 + high / 2)
+    grids = list(islice(effect_grids(design, values), MOST_EFFECTS))
     if not grids:
         raise RiskfitError("The model has no input whose effect could be drawn.")
     figure, panel = panels(len(grids), across=2, height=3.1)
@@ -79,7 +86,7 @@ def effects(fit: Any, state: State) -> Figure:
         else f"{outcome} = {literal(design.classes[-1], 20)}, {'score' if fit.loss.name == 'hinge' else 'probability'}",
         fontsize=10,
     )
-    figure.suptitle("Each input's effect, others held typical (95% simultaneous bands)", fontsize=11)
+    figure.suptitle(f"Each input's effect, others {held} (95% simultaneous bands)", fontsize=11)
     return figure
 
 
@@ -194,7 +201,7 @@ def calibration(fit: Any, state: State) -> Figure:
 
 
 def influence(fit: Any, state: State) -> Figure:
-    rows = fit.rows()
+    rows = fit.rows().dropna(subset="loo_loss")
     rise = (rows["loo_loss"] - rows["loss"]).to_numpy()
     order = np.argsort(-rise)
     shown = np.union1d(order[:200], np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int))

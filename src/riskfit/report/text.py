@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfit.errors import Diagnostic, RiskfitError, counted, inert
+from riskfit.errors import Diagnostic, counted, inert
 from riskfit.state import State
 
 MOST_SHOWN = 24
 _ROBUST = {
     "HC": "allow for unequal noise",
     "CR": "allow for dependence within clusters",
+    "EW": "allow for dependence over time",
     "HA": "allow for dependence over time",
 }
 
@@ -91,43 +92,53 @@ def what_was_fitted(state: State) -> list[str]:
 
 
 def about_intervals(state: State) -> str:
-    kind, facts = state.summary("covariance").kind, state.facts
-    text = f"Intervals {_ROBUST[kind[:2]]} ({kind})."
-    if state.estimator.selected:
+    kind, facts, inference = state.summary("covariance").kind, state.facts, state.inference()
+    if inference.target is None:
         return (
-            f"{text} They are for the shrunken coefficients, as if the selection were fixed, so there are no p-values."
+            "There are no intervals: they need the model without its penalty. "
+            + str(state.summaries["unshrunk"]).partition(". ")[0].rstrip(".")
+            + "."
         )
-    if facts.strength or facts.smoothing:
-        return f"{text} They cover what this penalty would give with unlimited data, which is shrunk towards 0."
-    return f"{text} They do not allow for the choice of this model." if facts.tuned else text
+    sentences = [f"Intervals {_ROBUST[kind[:2]]} ({kind})."]
+    if inference.is_shrunken:
+        sentences.append("They are for the shrunken coefficients. Load the model with data= for the true ones'.")
+    elif inference.penalised:
+        sentences.append("They and p are for the true coefficients, around the estimates without the penalty.")
+    if facts.smoothing:
+        sentences.append("For a smooth term they are for the curve as it is smoothed.")
+    if facts.searched > 1:
+        sentences.append(f"They allow for the search among {facts.searched:,} models.")
+    return " ".join(sentences)
 
 
 def coefficient_rows(state: State, level: float, *, everything: bool) -> tuple[list[list[str]], str]:
     """The table's cells, and what was left out of it."""
-    estimator = state.estimator
-    table = estimator.table(state.summary("covariance"), level)
+    estimator, table = state.estimator, state.inference().table(level)
     hidden = np.zeros(len(estimator.design.names), bool)
     for group in estimator.design.groups:
         hidden[group.start : group.stop] = group.roughness is not None
     zeros = estimator.selected & (table["estimate"] == 0).to_numpy()
     shown = table if everything else table[~(np.resize(hidden, len(table)) | zeros)].head(MOST_SHOWN)
-    rows = [["", "estimate", "std. error", f"{level:.0%} interval", "" if estimator.selected else "p"]]
-    for name, (estimate, se, _, low, high, p) in zip(shown.index, shown.to_numpy(), strict=True):
-        rows.append([name_of(name), figure(estimate) or "set aside", figure(se), between(low, high), p_value(p)])
+    beside, heading = ("unshrunk", "unshrunk") if "unshrunk" in table else ("se", "std. error")
+    rows = [["", "estimate", heading, f"{level:.0%} interval", "p"]]
+    for name, (estimate, second, low, high, p) in shown[["estimate", beside, "low", "high", "p"]].iterrows():
+        rows.append([name_of(name), figure(estimate) or "set aside", figure(second), between(low, high), p_value(p)])
+    rows = [
+        list(row)
+        for row in zip(
+            *(column for column in zip(*rows, strict=True) if any(column[1:]) or len(rows) == 1), strict=True
+        )
+    ]
     rest = len(table) - len(shown)
-    return (
-        rows,
-        f"... and {rest:,} more{f', {zeros.sum():,} of them 0' * bool(zeros.any())}; table() or --all shows them."
-        * bool(rest),
-    )
+    if not rest:
+        return rows, ""
+    of_them = f", {zeros.sum():,} of them 0" if zeros.any() else ""
+    return rows, f"... and {rest:,} more{of_them}; table() or --all shows them."
 
 
 def risk_rows(state: State, level: float) -> list[list[str]]:
     risk, facts = state.optional("risk"), state.facts
-    try:
-        constant = state.summary("constant")
-    except RiskfitError:  # there is none, or the data has since changed
-        constant = None
+    constant = state.available("constant")
     new = f"on new {'data' if facts.new == 'row' else facts.new + 's'}"
     rows = [["on the training rows", figure(state.summary("train")), ""]]
     if risk is None:
@@ -202,10 +213,10 @@ def comparison(table: pd.DataFrame, states: Sequence[State], level: float) -> st
     for name, (risk, gap, low, high, verdict) in table.iterrows():
         best = verdict == "best"
         rows.append([str(name), figure(risk), "" if best else figure(gap), "" if best else between(low, high), verdict])
-    facts, how = (
-        states[0].facts,
-        "on shared folds" if any(state.facts.tuned for state in states) else f"leaving each {states[0].facts.new} out",
-    )
+    facts = states[0].facts
+    how = "on shared folds" if any(state.facts.tuned for state in states) else f"leaving each {facts.new} out"
+    if facts.new == "period":
+        how = "scoring each later period from the rows before it"
     heading = f"Mean {states[0].estimator.model.loss.title} on new data, from {counted(facts.n_rows, 'row')}, {how}."
     lines = [heading, "", *aligned(rows), f"The intervals allow for comparing {len(table)} models."]
     return "\n".join(lines + notes((own for state in states for own in state.facts.diagnostics), 100))
@@ -240,7 +251,7 @@ def as_data(state: State, level: float) -> dict[str, Any]:
             "effective_df": facts.df,
             "level": level,
             "covariance": covariance.kind,
-            "coefficients": estimator.table(covariance, level).to_dict("index"),
+            "coefficients": state.inference().table(level).to_dict("index"),
             "risk": risks,
             "new": facts.new,
             "penalty": facts.penalty,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +12,10 @@ import pandas as pd
 from riskfit import persistence
 from riskfit.data.files.writing import write_frames
 from riskfit.errors import Diagnostic, RiskfitError, number
-from riskfit.inference.analysis import FOLDS
-from riskfit.inference.covariance import Covariance
 from riskfit.inference.criteria import hessian_and_scores
 from riskfit.inference.estimates import Estimate
-from riskfit.inference.estimator import Test
 from riskfit.inference.metrics import calibration_curve, measure
+from riskfit.inference.wald import Test
 from riskfit.losses.base import Loss
 from riskfit.regret import estimation
 from riskfit.regret.decomposition import Regret
@@ -127,33 +124,29 @@ class Fit:
             estimator.index,
         )
 
-    def _covariance(self, kind: str | None, lag: int | None = None) -> Covariance:
-        default = self._state.summary("covariance")
-        if kind in (None, default.kind) and lag is None:
-            return default
-        if lag is not None and kind not in (None, "HAC"):
-            raise RiskfitError('lag= is for kind="HAC".')
-        return self._state.rows("Another kind of covariance").covariance(kind or "HAC", lag)
-
     @quiet
     def cov(self, kind: str | None = None, *, lag: int | None = None) -> pd.DataFrame:
-        """The coefficients' covariance: "HC0" to "HC3", "CR0" to "CR3", "HAC" or "model"."""
-        return self._state.estimator.cov(self._covariance(kind, lag))
+        """The coefficients' covariance: "HC0" to "HC3", "CR0" to "CR3", "EWC", "HAC" or "model"."""
+        return self._state.estimator.cov(self._state.covariance(kind, lag))
 
     @quiet
     def table(self, kind: str | None = None, level: float = 0.95, *, lag: int | None = None) -> pd.DataFrame:
-        """Each coefficient's estimate, se, df, low, high and p."""
-        return self._state.estimator.table(self._covariance(kind, lag), level)
+        """Each coefficient's estimate, se, df, low, high and p.
+
+        After a penalty, `estimate` and `se` are the shrunken coefficient's. The interval and p are for the true one,
+        around a further column, `unshrunk`.
+        """
+        return self._state.inference(kind, lag).table(level)
 
     @quiet
     def test(self, term: str | list[str], kind: str | None = None) -> Test:
         """The joint Wald test that a term, or several, has no effect."""
-        return self._state.estimator.test(term, self._covariance(kind))
+        return self._state.inference(kind).test(term)
 
     @quiet
     def derive(self, expression: str, level: float = 0.95, kind: str | None = None) -> Estimate:
-        """A smooth function of the coefficients, by the delta method. `Backticks` quote a name."""
-        return self._state.estimator.derive(expression, self._covariance(kind), level)
+        """A smooth function of the coefficients, and its range over their Wald region. `Backticks` quote a name."""
+        return self._state.inference(kind).derive(expression, level)
 
     def predict(
         self,
@@ -185,7 +178,7 @@ class Fit:
         *,
         data: Any = None,
         new: str | None = None,
-        folds: int = FOLDS,
+        folds: int | None = None,
         resamples: int = risks.RESAMPLES,
         seed: int | None = None,
         unseen: str = "error",
@@ -330,5 +323,9 @@ class Fit:
     def __setstate__(self, saved: str) -> None:
         self._state = persistence.from_text(saved, "the pickle")
 
+    def __copy__(self) -> Fit:
+        """A fit never changes, so a copy shares its rows."""
+        return Fit(self._state)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Fit:
-        return Fit(replace(self._state))
+        return self.__copy__()

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from riskfit.data.table import MemorySource, Source, Table, is_frame
-from riskfit.errors import RiskfitError, RiskfitWarning, choice
+from riskfit.errors import RiskfitError, RiskfitWarning, choice, number
 from riskfit.fitting.checks import check_outcome
 from riskfit.fitting.problem import model_rows
 from riskfit.inference.held_out import HeldOut, Piece
@@ -81,13 +81,8 @@ def predictions(
     request = Request(outcome="", offset=_offset(state, offset))
     if not isinstance(source, MemorySource) and (interval == "band" or not isinstance(request.offset, str | None)):
         raise RiskfitError("A band, or an offset given as an array, needs the new rows in memory.")
-    predictor = Predictor(
-        estimator,
-        state.summary("covariance"),
-        level,
-        on_link,
-        state.summary("noise") if interval == "outcome" else None,
-    )
+    noise = state.summary("noise") if interval == "outcome" else None
+    predictor = Predictor(state.inference(), number("level", level, 0, 1), on_link, noise)
     warned = False
     for table in source.tables(
         [*estimator.design.columns_read, *also, *[request.offset] * isinstance(request.offset, str)]

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfit.data.blocks import Block, Stream
+from riskfit.data.blocks import Stream
 from riskfit.errors import RiskfitError, choice, whole
-from riskfit.inference.analysis import FOLDS
 from riskfit.inference.estimates import Estimate
 from riskfit.inference.held_out import HeldOut
 from riskfit.inference.metrics import measure
@@ -32,7 +31,7 @@ def risk(
     metric: Any,
     level: float,
     new: str | None,
-    folds: int,
+    folds: int | None,
     resamples: int,
     seed: int | None,
 ) -> Estimate:
@@ -54,7 +53,7 @@ def risk(
         method == default_method(state)
         and metric is None
         and own_units
-        and (method == "loo" or (folds, seed) == (FOLDS, None))
+        and (method == "loo" or (folds, seed) == (None, None))
     ):
         return state.summary("risk").at(level)
     analysis = state.rows("This risk")
@@ -72,7 +71,8 @@ def risk(
             value(training) + bootstrap_optimism(analysis.solution, analysis.refit, units, value, count, seed)
         )
     if method in ("cv", "nested"):
-        return measure(analysis.folded(units, whole("folds", folds, 2, 10_000), seed), loss, metric, level)
+        folds = None if folds is None else whole("folds", folds, 2, 10_000)
+        return measure(analysis.folded(units, folds, seed), loss, metric, level)
     return measure(analysis.one_step(units) if method == "loo" else analysis.exact(units), loss, metric, level)
 
 
@@ -85,9 +85,7 @@ def row_frames(state: State) -> Iterator[pd.DataFrame]:
     else:
         predictions = [f"loo_prediction[{label}]" for label in classes] or ["loo_prediction"]
 
-    def results(block: Block) -> list[np.ndarray]:
-        return [analysis.row_results(block)]
-
+    results = analysis.row_job()
     for part in raw.by_table() if isinstance(raw.storage, Stream) else [raw]:
         if (found := part.sum(results)) is None:
             continue
@@ -95,7 +93,7 @@ def row_frames(state: State) -> Iterator[pd.DataFrame]:
         starts = np.flatnonzero(np.r_[True, position[1:] != position[:-1]])
         if len(starts) < len(position):  # a proportion stands as two rows
             values = [np.add.reduceat(count * own, starts) / np.add.reduceat(count, starts) for own in values]
-        loss, loo_loss, leverage, refitted, *predicted = values
+        loss, leverage, refitted, loo_loss, *predicted = values
         columns = {
             "loss": loss,
             "loo_loss": loo_loss,

@@ -32,6 +32,16 @@ def _kind(loss: Loss) -> tuple[object, ...]:
     }
 
 
+def common_loss(losses: Sequence[Loss]) -> Loss:
+    """One scale for models that each learnt a setting: that of the one which found the least noise."""
+
+    def noise(loss: Loss) -> float:
+        settings = loss.settings()
+        return settings.get("threshold") or -(settings.get("theta") or 0.0)
+
+    return min(losses, key=noise)
+
+
 def _difference(one: Analysis, other: Analysis) -> str | None:
     losses, counts = [own.solution.model.loss for own in (one, other)], [own.bound.census for own in (one, other)]
     prints = [own.rows.fingerprint for own in (one, other)]
@@ -99,7 +109,7 @@ def difference(
 ) -> Spread:
     """The first's risk minus the second's. Skewness corrections do harm here, so the interval is symmetric."""
     moments = paired_moments(held, lambda y, etas: (losses[0].value(y, etas[0]) - losses[1].value(y, etas[1]))[None])[0]
-    return moments.spread(_pair_variance(*pair) if dependent else 0.0)._replace(skewness=0.0)
+    return moments.spread(_pair_variance(*pair) if dependent else 0.0).symmetric()
 
 
 def compare_analyses(named: Mapping[str, Analysis], level: float) -> pd.DataFrame:
@@ -107,7 +117,7 @@ def compare_analyses(named: Mapping[str, Analysis], level: float) -> pd.DataFram
     analyses = list(named.values())
     if not analyses[0].solution.model.loss.predicts:
         raise RiskfitError("Fits from rf.minimize each have a loss of their own, so they cannot be compared.")
-    held, loss = held_alike(analyses), analyses[0].solution.model.loss  # a learnt setting is the first fit's for all
+    held, loss = held_alike(analyses), common_loss([own.solution.model.loss for own in analyses])
     risks = [own.moments(loss.value).mean for own in held]
     best, *rest = np.argsort(risks, kind="stable")
     each = 1 - (1 - number("level", level, 0, 1)) / len(rest)

@@ -12,17 +12,17 @@ from riskfit.data.summing import add
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.balls import reference_strength
 from riskfit.fitting.problem import Problem
+from riskfit.fitting.refits import CROWDED
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference.resampling import fold_views
 from riskfit.inference.units import Units
 from riskfit.linalg import Array
-from riskfit.selection.paths import STRENGTHS, TOLERANCE, Point, score
+from riskfit.selection.paths import INTERPOLATES, STRENGTHS, TOLERANCE, Point, score
 
 # One step treats the lasso's active set as fixed, so its curve jumps whenever a column enters. Averaging its optimism
 # over about this much of log strength keeps the choice from following those jumps.
 SMOOTHING = 0.25
-CROWDED = 0.3  # active columns to a row
 REFEREE_SEED = 2**31 + 7  # not the outer folds' own
 
 
@@ -64,7 +64,7 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
 def _is_over(problem: Problem, points: list[Point], best: Point) -> bool:
     """The fit is about to pass through every row; or the grid has ended, with its minimum not on the edge."""
     last = points[-1]
-    if last.df > 0.9 * problem.n * max(problem.model.outputs, 1) or last.train < 1e-9 * points[0].train:
+    if last.df > INTERPOLATES * problem.n * max(problem.model.outputs, 1) or last.train < 1e-9 * points[0].train:
         return True
     if len(points) < STRENGTHS:
         return False

@@ -9,8 +9,10 @@ import numpy as np
 from riskfit.fitting.solution import Solution
 from riskfit.inference.rowwise import leave_rows_out
 from riskfit.inference.units import Units, leave_units_out
+from riskfit.losses.base import Loss
 
 STRENGTHS = 100
+INTERPOLATES = 0.9  # degrees of freedom to a row, from which a fit all but passes through every one
 TOLERANCE = 1e-7  # along the path; the chosen fit is solved in full
 
 
@@ -23,16 +25,23 @@ class Point(NamedTuple):
     solution: Solution | None = None
 
 
-def score(solution: Solution, units: Units | None, strength: float = np.nan) -> Point:
-    rows = leave_rows_out(solution, refits=False, intervals=False)
-    moments = rows.moments
-    if units is not None:
-        moments = leave_units_out(solution, units, refits=False).held_out.moments(solution.model.loss.value)
+def score(
+    solution: Solution, units: Units | None, strength: float = np.nan, *, loss: Loss | None = None, refits: bool = False
+) -> Point:
+    """By the solution's own loss, or by another with the same link."""
+    rows = leave_rows_out(solution, refits=refits and units is None, intervals=False)
+    held = rows.held_out if units is None else leave_units_out(solution, units, refits=refits).held_out
+    moments, train = rows.moments, rows.train
+    if loss is not None and loss != solution.model.loss:
+        moments = held.moments(loss.value)
+        train = solution.problem.raw.sum(lambda raw: raw.total(loss.value(raw.y, solution.eta(raw)))) / solution.n
+    elif units is not None:
+        moments = held.moments(solution.model.loss.value)
     spread = moments.spread()
     return Point(
         strength,
         rows.df,
-        rows.train,
+        train,
         float(np.nan_to_num(spread.value, nan=np.inf, posinf=np.inf)),
         spread.se,
         solution,

@@ -25,6 +25,7 @@ from riskfit.inference.units import Units, units_of
 from riskfit.losses.base import Loss
 from riskfit.losses.kinked import Kinked
 from riskfit.penalties import Penalty
+from riskfit.selection.comparing import common_loss
 from riskfit.selection.paths import Point, score
 from riskfit.selection.tuning import Tuned, choose, is_tuned, tune
 from riskfit.strategies.arrays import ArrayDesign, array_source
@@ -59,6 +60,7 @@ class Result(NamedTuple):
     path: pd.DataFrame | None
     choice: Mapping[str, Any] | None
     notes: list[Diagnostic]
+    searched: int = 1  # the different designs among the candidates
 
 
 def source_of(data: Any, *, apart: bool, whole: bool = False, width: int | None = None) -> Source:
@@ -112,16 +114,16 @@ def shared_inputs(designs: Sequence[Design], missing: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def request_of(recipe: Recipe) -> Request:
+    """How the rows are read for this recipe's loss."""
+    loss = recipe.loss
+    can_separate = loss.outcome != "number" or loss.limits is not None
+    return replace(recipe.request, outcome=loss.outcome, cells=can_separate and not isinstance(loss, Kinked))
+
+
 def _pose(design: Design, penalty: Penalty | None, recipe: Recipe, source: Source) -> Problem:
     _check_supported(design, penalty, recipe.loss, recipe, source)
-    can_separate = recipe.loss.outcome != "number" or recipe.loss.limits is not None
-    bound = bind(
-        design,
-        source,
-        replace(
-            recipe.request, outcome=recipe.loss.outcome, cells=can_separate and not isinstance(recipe.loss, Kinked)
-        ),
-    )
+    bound = bind(design, source, request_of(recipe))
     loss = for_outcomes(recipe.loss, bound)
     _check_supported(bound.design, penalty, loss, recipe, source)
     return pose(bound, model_of(loss, bound.design), penalty)
@@ -186,23 +188,22 @@ def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
     recipe = replace(recipe, request=replace(recipe.request, shared=shared_inputs(designs, recipe.request.missing)))
     solved: dict[int, Solution] = {}
     failures: dict[int, RiskfitError] = {}
-    # The last candidate is usually the richest, so it is the one that learns any setting of the loss.
-    for at in track(range(len(designs) - 1, -1, -1), "Fitting the candidates"):
+    for at in track(range(len(designs)), "Fitting the candidates"):
         try:
             problem = _pose(designs[at], recipe.candidates[at].penalty, recipe, source)
             units = units_of(problem.bound, recipe.lag)
             solved[at] = _settled(problem, units).solution
-            recipe = replace(recipe, loss=solved[at].problem.model.loss)
         except RiskfitError as error:
             failures[at] = error
     if not solved:
         raise failures[0]
-    points = {at: score(solved[at], units) for at in sorted(solved)}
+    loss = common_loss([own.problem.model.loss for own in solved.values()])
+    points = {at: score(own, units, loss=loss, refits=True) for at, own in solved.items()}
     best = choose(list(points.values()), recipe.rule or "min")
     winner = next(at for at, point in points.items() if point is best)
 
     def search(view: View) -> Solution:
-        refits = (_refitted(own, view, units) for _, own in sorted(solved.items()))
+        refits = (_refitted(own, view, units, loss) for own in solved.values())
         if not (found := [point for point in refits if point is not None]):
             raise RiskfitError(
                 "No candidate can be fitted once a fold is left out. Use more rows, or simpler candidates."
@@ -234,11 +235,13 @@ def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
         pd.DataFrame(rows),
         recipe.candidates[winner].choice,
         notes,
+        len({designs[at].description for at in solved}),
     )
 
 
-def _refitted(solution: Solution, view: View, units: Units | None) -> Point | None:
+def _refitted(solution: Solution, view: View, units: Units | None, loss: Loss) -> Point | None:
     try:
-        return score(tune(solution.problem.on_rows(view), units, solution).solution, units)
+        problem = solution.problem.on_rows(view)
+        return score(tune(problem, units, solution).solution, units and units.within(problem), loss=loss)
     except RiskfitError:
         return None

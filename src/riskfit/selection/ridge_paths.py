@@ -15,7 +15,9 @@ from riskfit.fitting.solve import solve
 from riskfit.inference.units import Units
 from riskfit.linalg import LEVERAGE_ONE, Array, invert
 from riskfit.objective.sums import Ask
-from riskfit.selection.paths import STRENGTHS, TOLERANCE, Point, score
+from riskfit.selection.paths import INTERPOLATES, STRENGTHS, TOLERANCE, Point, score
+
+BEYOND_LUCK = 0.25  # a score below this share of the others' best shows an outcome that is all but free of noise
 
 
 def ridge_path(
@@ -24,7 +26,7 @@ def ridge_path(
     """For a quadratic penalty of this shape. With `upwards`, the path reaches one standard error above its minimum."""
     problem = at(reference)
     if problem.base.expansion is not None and problem.objective.l1 is None and units is None:
-        return _spectral_path(problem, at(0.0), shape)
+        return _short_of_interpolating(problem, _spectral_path(problem, at(0.0), shape))
     cheap = problem.bound.census.n_rows * problem.base.size**2 < 2e7
     step, beyond = (0.2, 1.5) if cheap else (0.5, 0.5)
     points: dict[float, Point] = {}
@@ -66,7 +68,16 @@ def ridge_path(
             left, middle, right = (point.loo for point in around if point)
             if np.isfinite(left + right) and left + right > 2 * middle:
                 visit(best() + step * (left - right) / (2 * (left + right - 2 * middle)))
-    return [points[place] for place in sorted(points, reverse=True)]
+    return _short_of_interpolating(problem, [points[place] for place in sorted(points, reverse=True)])
+
+
+def _short_of_interpolating(problem: Problem, points: list[Point]) -> list[Point]:
+    """Near a fit through every row, the score rests on a few residuals and is often low by luck, while the risk soars."""
+    most = INTERPOLATES * problem.n * max(problem.model.outputs, 1)
+    short = [point for point in points if point.df <= most]
+    if not short or min(point.loo for point in points) < BEYOND_LUCK * min(point.loo for point in short):
+        return points
+    return short
 
 
 def _spectral_path(problem: Problem, unpenalised: Problem, shape: Array) -> list[Point]:

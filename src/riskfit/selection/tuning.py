@@ -37,7 +37,7 @@ def choose(points: Sequence[Point], rule: str) -> Point:
 
 
 def tune(problem: Problem, units: Units | None, warm: Solution | None = None) -> Tuned:
-    penalty = problem.penalty
+    penalty, units = problem.penalty, units and units.within(problem)
     path: list[Point] = []
     if (
         is_tuned(problem)

@@ -1,0 +1,80 @@
+"""Giving a saved model its training rows again. Nothing is learnt or chosen anew."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from riskfit.data.table import Source
+from riskfit.errors import RiskfitError
+from riskfit.fitting.balls import solve_in_ball
+from riskfit.fitting.coordinates import Coordinates
+from riskfit.fitting.posing import pose
+from riskfit.fitting.problem import Problem
+from riskfit.fitting.solution import Solution
+from riskfit.fitting.solve import solve
+from riskfit.inference.analysis import Analysis
+from riskfit.inference.resampling import Refit, View
+from riskfit.inference.rowwise import fingerprint
+from riskfit.linalg import Array
+from riskfit.runtime import quiet
+from riskfit.selection.recipe import request_of, run
+from riskfit.state import State
+from riskfit.strategies.binding import bind
+
+SAME_ROWS = 1e-7  # the share by which a sum over the rows may differ between machines and storages
+
+
+@quiet
+def attached(state: State, source: Source, name: str) -> State:
+    """The state with an analysis of its saved solution. `name` is the model's, for a message."""
+    estimator, recipe = state.estimator, state.recipe
+    bound = bind(estimator.design, source, request_of(recipe), learn=False)
+    found = bound.data.sum(
+        lambda raw: fingerprint(raw, estimator.model.eta(estimator.coordinates.block(raw), estimator.theta))
+    )
+    expected = state.facts.fingerprint
+    if found.shape != expected.shape or not (np.abs(found - expected) <= SAME_ROWS * expected[:, 1:]).all():
+        raise RiskfitError(
+            f"This is not the data that {name} was fitted on. For other rows, use predict or risk(data=...)."
+        )
+    problem = pose(bound, estimator.model, state.winner.penalty)
+    strength = 0.0 if problem.penalty is None else state.facts.strength or 0.0
+    problem = replace(problem, strength=strength, smoothing=tuple(state.facts.smoothing.values()))
+
+    @cache
+    def repeated() -> Refit:
+        found = run(recipe, source).analysis.search
+        assert found is not None
+        return found
+
+    def search(view: View) -> Solution:
+        return repeated()(view)
+
+    analysis = Analysis(_saved_solution(problem, state), recipe.lag, recipe.seed, search if state.facts.tuned else None)
+    return replace(state, analysis=analysis)
+
+
+def _saved_solution(problem: Problem, state: State) -> Solution:
+    """The solver starts at the saved coefficients, and supplies what a file does not hold, such as subgradients."""
+    estimator = state.estimator
+    beta = np.nan_to_num(estimator.coefficients)
+    solution = solve(replace(problem, start=_theta_of(problem.coordinates, beta), pilot=None))
+    if problem.penalty is not None and problem.penalty.radius and solution.scores is not None:
+        solution = solve_in_ball(problem, problem.penalty.radius)  # a kinked loss has many solutions at that strength
+    theta = _theta_of(solution.coordinates, beta)
+    if not np.allclose(solution.coordinates.coefficients(theta), beta, 1e-9, 1e-12 * np.abs(beta).max()):
+        theta = solution.theta
+    return replace(solution, problem=replace(solution.problem, start=problem.start), theta=theta)
+
+
+def _theta_of(coordinates: Coordinates, beta: Array) -> Array:
+    """The inverse of `Coordinates.coefficients`."""
+    columns = beta.reshape(-1, coordinates.width).copy()
+    columns[:, 0] += columns @ coordinates.shift
+    columns = (columns * coordinates.scale)[:, coordinates.kept]
+    if coordinates.rotation is not None:
+        columns = np.linalg.lstsq(coordinates.rotation, columns.T, rcond=1e-300)[0].T
+    return columns.ravel()
