@@ -33,6 +33,7 @@ X = DATA[["x", "z", "o"]]
         (lm.LogisticRegression(C=np.inf), "event"),
         (lm.LogisticRegression(C=0.3, l1_ratio=1, solver="saga", max_iter=5000, random_state=0), "event"),
         (lm.LogisticRegression(C=0.2), "label"),
+        (lm.LogisticRegression(C=0.3, l1_ratio=1, solver="saga", max_iter=5000, random_state=0), "label"),
         (lm.PoissonRegressor(alpha=0.1), "count"),
         (lm.GammaRegressor(alpha=0.1), "amount"),
         (lm.TweedieRegressor(power=1.4, alpha=0.1), "count"),

@@ -22,9 +22,7 @@ def convex_loss(name, loss, y, eta):
         "negative_binomial": lambda: (
             cp.multiply(y + loss.theta, cp.logistic(eta - np.log(loss.theta))) - cp.multiply(y, eta)
         ),
-        "multinomial": lambda: (
-            cp.log_sum_exp(cp.hstack([np.zeros((len(y), 1)), eta]), axis=1) - cp.sum(cp.multiply(y, eta), axis=1)
-        ),
+        "multinomial": lambda: cp.log_sum_exp(eta, axis=1) - cp.sum(cp.multiply(y, eta), axis=1),
         "huber": lambda: cp.huber(r, loss.threshold) / 2,
         "expectile": lambda: 0.8 * cp.square(cp.pos(r)) + 0.2 * cp.square(cp.neg(r)),
         "expression": lambda: cp.logistic(2 * r) - r,
@@ -45,8 +43,8 @@ def test_coefficients_agree_with_cvxpy(name, penalty):
     fit = rf.fit(X, DATA[outcome], loss=loss, penalty=penalty, weights=DATA.w)
     sd = np.sqrt(np.diag(np.cov(X.T, aweights=weights, ddof=0)))
     design = np.column_stack([np.ones(len(X)), X / sd])
-    y = pd.get_dummies(DATA.label).to_numpy(float)[:, 1:] if name == "multinomial" else DATA[outcome].to_numpy(float)
-    beta = cp.Variable((7, 2) if name == "multinomial" else 7)
+    y = pd.get_dummies(DATA.label).to_numpy(float) if name == "multinomial" else DATA[outcome].to_numpy(float)
+    beta = cp.Variable((7, 3) if name == "multinomial" else 7)
     risk, slopes = weights @ convex_loss(name, fit.loss, y, design @ beta), cp.vec(beta[1:], "F")
     if penalty.radius:
         problem = cp.Problem(cp.Minimize(risk), [cp.norm(slopes, 1 if penalty.l1_ratio else 2) <= penalty.radius])
@@ -54,9 +52,8 @@ def test_coefficients_agree_with_cvxpy(name, penalty):
         size = penalty.l1_ratio * cp.norm1(slopes) + (1 - penalty.l1_ratio) * cp.sum_squares(slopes) / 2
         problem = cp.Problem(cp.Minimize(risk + penalty.strength * size))
     problem.solve("CLARABEL", tol_gap_abs=1e-13, tol_gap_rel=1e-13, tol_feas=1e-13)
-    np.testing.assert_allclose(
-        fit.coef.to_numpy().reshape(-1, 7) * np.r_[1, sd], beta.value.T.reshape(-1, 7), atol=1e-5
-    )
+    expected = beta.value.T[1:] - beta.value.T[0] if name == "multinomial" else beta.value[None]
+    np.testing.assert_allclose(fit.coef.to_numpy().reshape(-1, 7) * np.r_[1, sd], expected, atol=1e-5)
 
 
 def test_probit_meets_the_optimality_conditions():

@@ -48,6 +48,9 @@ class Averager:
         """The components of each column of `thetas`, gathered by their order, the highest first."""
         width = self.coordinates.width
         beta = self.coordinates.coefficients(thetas).reshape(-1, width, thetas.shape[1]).transpose(1, 0, 2)
+        if beta.shape[1] > 1:  # contrasts of classes, of which the first is like any other
+            beta = np.pad(beta, ((0, 0), (1, 0), (0, 0)))
+            beta -= beta.mean(axis=1, keepdims=True)
         ranges = self.design.ranges()
         sizes = np.maximum(np.abs(ranges.low), np.abs(ranges.high))
         components: dict[tuple[int, tuple[str, ...]], Any] = {}

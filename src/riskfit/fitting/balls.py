@@ -13,6 +13,7 @@ from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import frozen, solve
 from riskfit.fitting.typical import median_of
 from riskfit.linalg import Array
+from riskfit.objective.classes import for_every_class, tiled
 from riskfit.objective.sums import Ask
 
 WILD = 100.0  # a loss this many times the median one says nothing of the other rows
@@ -21,7 +22,18 @@ WILD = 100.0  # a loss this many times the median one says nothing of the other 
 def norm_of(solution: Solution) -> float:
     problem = solution.problem
     assert problem.penalty is not None and problem.sizes is not None
-    return float(np.linalg.norm(problem.sizes * solution.minimum.theta, 1 if problem.penalty.l1_ratio else 2))
+    if problem.penalty.l1_ratio:
+        return replace(problem.base, l1=problem.sizes).penalty(solution.minimum.theta)
+    return float(np.sqrt(2 * replace(problem.base, l2=problem.sizes**2).penalty(solution.minimum.theta)))
+
+
+def strongest_pull(problem: Problem, gradient: Array) -> float:
+    """The largest slope of the summed loss along a penalised coefficient, on the penalty's scale."""
+    assert problem.sizes is not None
+    sizes, outputs = problem.sizes, problem.base.outputs
+    if problem.base.symmetric:
+        sizes, gradient = tiled(sizes, outputs), for_every_class(gradient, outputs)
+    return float((np.abs(gradient[sizes > 0]) / sizes[sizes > 0]).max())
 
 
 def reference_strength(problem: Problem) -> float:
@@ -30,12 +42,11 @@ def reference_strength(problem: Problem) -> float:
     For ridge, the strength that would halve a coefficient on its own.
     """
     assert problem.penalty is not None and problem.sizes is not None
-    sizes = problem.sizes[problem.sizes > 0]
-    if not len(sizes):
+    if not problem.sizes.any():
         raise RiskfitError("The penalty has no column to act on: every term is free. Remove the penalty.")
     if problem.penalty.l1_ratio:
-        slopes = np.abs(problem.base.sums(Ask(problem.start)).gradient[problem.sizes > 0])
-        return float((slopes / sizes).max() / problem.n / problem.penalty.l1_ratio) or 1.0
+        pull = strongest_pull(problem, problem.base.sums(Ask(problem.start)).gradient)
+        return pull / problem.n / problem.penalty.l1_ratio or 1.0
     return ridge_reference(problem, problem.sizes**2)
 
 

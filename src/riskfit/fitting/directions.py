@@ -42,6 +42,8 @@ def pins_for(objective: Objective, directions: Array, start: Array) -> Array:
         local, pulled = objective.model.local(replace(block, limit=None), start), None
         if block.limit is not None:
             moves = local.projected(directions) * block.masses[:, None, None]
+            if objective.coupling is not None:  # measured from the classes' mean, and not from the first
+                moves = objective.coupling @ moves
             pulled = np.concatenate([block.X.tdot(moves[:, output]) for output in range(outputs)])
         return np.tile(block.X.squares(block.masses), outputs), local.sizes()[1], pulled
 

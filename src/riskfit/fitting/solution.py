@@ -15,10 +15,14 @@ from riskfit.fitting.coordinates import Coordinates
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.separation import Separation
 from riskfit.linalg import Array, Inverse, independent_columns, invert
+from riskfit.objective.by_class import ByClass
+from riskfit.objective.classes import contrasts, own_coefficients
 from riskfit.objective.local import Local
 from riskfit.objective.model import Model
 from riskfit.objective.sums import Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum
+
+COPY = 1e-9  # an active column with less than this share unexplained by the others is a copy, but for rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,25 +88,36 @@ class Solution:
         return self.inverse if self.model.linear else self._invert(self.sums.curvature)
 
     def _invert(self, hessian: Array) -> Inverse:
-        l1 = self.objective.l1
-        if l1 is None:
-            inverse = self.objective.invert(hessian)
-        else:  # on the active set, which can hold copies of a column
-            active = np.flatnonzero((self.theta != 0) | (l1 == 0))
-            part = self.objective.penalised(hessian).take(active, axis=0).take(active, axis=1)
-            inverse = invert(part)
-            if inverse is None or (np.square(inverse.root.diagonal()) * part.diagonal() > 1e10).any():
-                kept = independent_columns(part, 1e-9)
-                active, inverse = active[kept], invert(part[np.ix_(kept, kept)])
-            if inverse is not None and len(active) < len(l1):
-                root = np.zeros((len(l1), len(active)))
-                root[active] = inverse.root
-                inverse = Inverse(root)
+        objective = self.objective
+        if objective.l1 is None:
+            inverse = objective.invert(hessian)
+        elif objective.symmetric:
+            wide = ByClass.of(objective)
+            own = own_coefficients(self.theta, objective.outputs, objective.l1, objective.l2)
+            inverse = _on_active_set(wide, own, wide.widened_matrix(hessian))
+            inverse = inverse and Inverse(contrasts(inverse.root, objective.outputs))
+        else:
+            inverse = _on_active_set(objective, self.theta, hessian)
         if inverse is None:
             raise NoOptimumError(
                 "The risk is flat at its minimum, so the coefficients are not determined. Add a ridge penalty."
             )
         return inverse
+
+
+def _on_active_set(objective: Objective, theta: Array, hessian: Array) -> Inverse | None:
+    """The inverse for the coefficients that an L1 penalty leaves free to move. They can hold copies of a column."""
+    active = np.flatnonzero((theta != 0) | (objective.l1 == 0))
+    part = objective.penalised(hessian).take(active, axis=0).take(active, axis=1)
+    inverse = invert(part)
+    if inverse is None or (np.square(inverse.root.diagonal()) * part.diagonal() > 10 / COPY).any():
+        kept = independent_columns(part, COPY)
+        active, inverse = active[kept], invert(part[np.ix_(kept, kept)])
+    if inverse is None or len(active) == len(theta):
+        return inverse
+    root = np.zeros((len(theta), len(active)))
+    root[active] = inverse.root
+    return Inverse(root)
 
 
 # Solves a problem. Given a solution to start from it keeps that one's strengths, and otherwise it chooses them.

@@ -10,7 +10,6 @@ from riskfit import losses, penalties
 from riskfit.errors import RiskfitError
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.losses.classification import Multinomial
 from riskfit.penalties import Penalty
 
 
@@ -83,11 +82,7 @@ def _logistic(model: Any, mass: float) -> tuple[Loss | str, float, float]:
     share = {"l2": 0.0, "l1": 1.0}.get(named)
     share = float(_one(model, "l1_ratio_", "l1_ratio") or 0.0) if share is None else share
     strength = 0.0 if named in (None, "none") else 1 / (float(_one(model, "C_", "C")) * mass)
-    if len(model.classes_) == 2:
-        return "logistic", strength * share, strength * (1 - share)
-    if strength and share:
-        raise _unsupported(model, "with an L1 penalty on more than two classes, which has no baseline class")
-    return Multinomial(symmetric=True), 0.0, strength
+    return "logistic" if len(model.classes_) == 2 else "multinomial", strength * share, strength * (1 - share)
 
 
 def from_glum(model: Any) -> Foreign:

@@ -84,6 +84,11 @@ class Loss(ABC):
         near = np.abs(curvature[np.isfinite(curvature) & (np.abs(offsets) < 1)]).max(initial=0.0)
         return not (curvature[np.isfinite(curvature)] < -ROUNDED_CURVATURE * near).any()
 
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether η holds contrasts with a first class, which penalties must treat like any other."""
+        return False
+
     def outside(self, y: Array) -> Array:
         """Which outcomes are outside the domain, which is an interval."""
         return np.zeros(len(y), bool)

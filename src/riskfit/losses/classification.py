@@ -96,13 +96,17 @@ class Multinomial(Discrepancy, LikelihoodLoss):
     """η has a column for each class but the first. The outcome is a class's code, or a row of probabilities."""
 
     classes: int = 0
-    symmetric: bool = False  # a ridge penalty is on every class's gap from their mean, as in scikit-learn
+    symmetric: bool = True  # false in models saved in format version 1, whose penalty is on the contrasts
 
     name = "multinomial"
     title = "log loss"
     outcome = "classes"
     link = SOFTMAX
     predicts_mean = True
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.symmetric
 
     def value(self, y: Array, eta: Array) -> Array:
         return -(self.evidence(y).T * _log_probabilities(eta)).sum(axis=0)

@@ -29,8 +29,8 @@ class Stiffened(Loss):
         return self.loss.link
 
     @property
-    def symmetric(self) -> bool:
-        return getattr(self.loss, "symmetric", False)
+    def is_symmetric(self) -> bool:
+        return self.loss.is_symmetric
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.loss.value(y, eta)

@@ -167,3 +167,13 @@ class VectorLocal(Local):
         root, bent, leverages = self._whitened(spread, rows)
         result[rows] = slopes[rows] + self.apply(bent @ power_excess(leverages, power) @ root.mT, slopes[rows])
         return result
+
+
+@dataclass(frozen=True)
+class ClassLocal(VectorLocal):
+    """η holds contrasts with a first class, which counts towards the scales as the others do."""
+
+    def sizes(self) -> tuple[float, float, float]:
+        slope, bend, squared_eta = super().sizes()
+        slope += self.block.total(np.square(self.slope.sum(axis=1)))
+        return slope, bend + abs(self.block.total(np.einsum("nkl->n", self.bend))), squared_eta

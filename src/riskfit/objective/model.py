@@ -13,7 +13,7 @@ from riskfit.data.matrix import DenseMatrix
 from riskfit.expressions.derivatives import Jet, differentiate
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.objective.local import Local, VectorLocal, times
+from riskfit.objective.local import ClassLocal, Local, VectorLocal, times
 from riskfit.strategies.nonlinear import ColumnsDesign
 
 
@@ -51,7 +51,7 @@ class Model:
 
     def _local(self, block: Block, jacobian: Any, eta: Array) -> Local:
         value, slope, bend = self.loss.expand(block.y, self.loss.at_limit(eta, block.limit))
-        kind = VectorLocal if self.outputs else Local
+        kind = ClassLocal if self.loss.is_symmetric else VectorLocal if self.outputs else Local
         return kind(block, jacobian, eta, value, slope if block.score is None else block.score, bend)
 
     def bending(self, local: Local, theta: Array) -> Array | None:

@@ -10,6 +10,7 @@ import numpy as np
 from riskfit.data.blocks import Block, Dataset
 from riskfit.data.summing import Span
 from riskfit.linalg import Array, Inverse, invert
+from riskfit.objective.classes import own_coefficients, tiled
 from riskfit.objective.model import Model
 
 
@@ -83,10 +84,20 @@ class Objective:
         return self if self.expansion else replace(self, expansion=(theta, self.sums(Ask(theta, hessian=True))))
 
     @property
+    def outputs(self) -> int:
+        """How many coefficients each column has."""
+        return max(self.model.outputs, 1)
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether θ holds contrasts of classes, and the penalty is on the classes' own coefficients."""
+        return self.model.loss.is_symmetric
+
+    @property
     def coupling(self) -> Array | None:
         """How the ridge penalty joins the outputs, if it does."""
         outputs = self.model.outputs
-        return np.eye(outputs) - 1 / (outputs + 1) if getattr(self.model.loss, "symmetric", False) else None
+        return np.eye(outputs) - 1 / (outputs + 1) if self.symmetric else None
 
     def _ridge(self, theta: Array) -> Any:
         """The gradient of the quadratic penalty."""
@@ -97,9 +108,11 @@ class Objective:
         )
 
     def penalty(self, theta: Array) -> float:
-        return (0.0 if self.l1 is None else self.l1 @ np.abs(theta)) + (
-            0.0 if self.l2 is None else theta @ self._ridge(theta) / 2
-        )
+        l1, l2 = self.l1, self.l2
+        if self.symmetric:
+            theta = own_coefficients(theta, self.outputs, l1, l2)
+            l1, l2 = (None if part is None else tiled(part, self.outputs) for part in (l1, l2))
+        return float((0.0 if l1 is None else l1 @ np.abs(theta)) + (0.0 if l2 is None else theta @ (l2 * theta) / 2))
 
     def value(self, sums: Sums, theta: Array) -> float:
         return sums.loss + self.penalty(theta)
@@ -124,12 +137,11 @@ class Objective:
 
     def places(self, columns: Array) -> Array:
         """Where some columns' coefficients are in θ."""
-        outputs = max(self.model.outputs, 1)
-        return (np.arange(outputs)[:, None] * (self.size // outputs) + columns).ravel()
+        return (np.arange(self.outputs)[:, None] * (self.size // self.outputs) + columns).ravel()
 
     def columns(self, chosen: Array) -> Array:
         """The columns that have any of the chosen coefficients."""
-        return np.flatnonzero(chosen.reshape(max(self.model.outputs, 1), -1).any(axis=0))
+        return np.flatnonzero(chosen.reshape(self.outputs, -1).any(axis=0))
 
     def restricted(self, columns: Array) -> Objective:
         """With the other columns' coefficients held at 0."""

@@ -9,8 +9,10 @@ import numpy as np
 
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array, invert
+from riskfit.objective.by_class import ByClass
+from riskfit.objective.classes import contrasts, own_coefficients
 from riskfit.objective.sums import Ask, Objective, Sums
-from riskfit.solvers.newton import MOST_STEPS, goal, line_search, no_minimum
+from riskfit.solvers.newton import MOST_STEPS, TOLERANCE, goal, line_search, no_minimum
 from riskfit.solvers.runs import Minimum, Run, run_alone
 
 Inner = Callable[[Objective, Array], Minimum]
@@ -24,12 +26,26 @@ NEARLY_ALL_EXPLAINED = 1e-8
 def minimise_l1(objective: Objective, start: Array, known: Sums | None, tolerance: float) -> Minimum:
     """For a smooth loss."""
     known = known or objective.sums(Ask(start))
+    if objective.symmetric:
+        return _by_class(objective, start, known, tolerance)
     found = _on_smooth_working_set(objective, start, known, tolerance)
     scale = known.loss if objective.expansion is None else objective.expansion[1].loss
     if not objective.model.quadratic or found.sums.loss >= NEARLY_ALL_EXPLAINED * scale:
         return found
     exact = replace(objective, expansion=None)
     return _on_smooth_working_set(exact, found.theta, exact.sums(Ask(found.theta)), tolerance)
+
+
+def _by_class(objective: Objective, start: Array, known: Sums, tolerance: float) -> Minimum:
+    """Solve for every class's own coefficients, and give their contrasts."""
+    wide, width = ByClass.of(objective), objective.size // objective.outputs
+    start = own_coefficients(start, objective.outputs, objective.l1, objective.l2)
+    found = _on_smooth_working_set(wide, start, wide.widened(known._replace(curvature=None)), tolerance)
+    assert found.nearby is not None
+    places, curvature = found.nearby
+    first = np.searchsorted(places, width)
+    nearby = places[first:] - width, curvature[first:, first:]
+    return Minimum(contrasts(found.theta, objective.outputs), wide.narrowed(found.sums), nearby=nearby)
 
 
 def _on_smooth_working_set(objective: Objective, start: Array, known: Sums, tolerance: float) -> Minimum:
@@ -84,7 +100,9 @@ def proximal_newton(objective: Objective, theta: Array, tolerance: float) -> Run
         gradient, enough = objective.gradient(here, theta), goal(objective, here, tolerance)
         if not np.isfinite(here.loss) or ((hessian.diagonal() <= 0) & (np.abs(gradient) > l1)).any():
             raise NoOptimumError("The risk has no curvature to go by.")
-        target = _quadratic_minimum(hessian, gradient, theta, l1, enough)
+        # Coordinate descent's error depends on its order, which must not be felt where it is that of classes' names.
+        precision = goal(objective, here, TOLERANCE) if isinstance(objective, ByClass) else enough
+        target = _quadratic_minimum(hessian, gradient, theta, l1, precision)
         step = target - theta
         decrement = step @ hessian @ step
         if decrement <= enough or objective.model.quadratic:
