@@ -10,7 +10,7 @@ from riskfit.data.blocks import Block
 from riskfit.data.progress import task, track
 from riskfit.data.summing import add
 from riskfit.errors import NoOptimumError
-from riskfit.fitting.balls import reference_strength
+from riskfit.fitting.balls import reference_strength, strongest_pull
 from riskfit.fitting.problem import Problem
 from riskfit.fitting.refits import CROWDED
 from riskfit.fitting.solution import Solution
@@ -30,9 +30,8 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
     """Down from the strength at which the first column enters, until the risk is clearly past its minimum."""
     assert problem.penalty is not None and problem.sizes is not None
     solution = solve(replace(problem, strength=100 * reference_strength(problem)))
-    penalised = problem.sizes > 0
-    pulls = np.abs(solution.minimum.sums.gradient[penalised]) / problem.sizes[penalised]
-    top = float(pulls.max() / problem.penalty_n / problem.penalty.l1_ratio) * (1 + 1e-6) or 1.0
+    pull = strongest_pull(problem, solution.minimum.sums.gradient)
+    top = pull / problem.penalty_n / problem.penalty.l1_ratio * (1 + 1e-6) or 1.0
     tall = problem.n > problem.base.size
     ratio = (1e-4 if tall else 1e-2) ** (1 / (STRENGTHS - 1))
     points: list[Point] = []
