@@ -33,8 +33,8 @@ from riskfit.regret.estimation import EstimationError, RowsNeeded, best_in_class
 FEWEST_SLOPES = 2.0
 # A model whose own rows need their predictions stretched by more than this does not tend to a slope of 1.
 MOST_MISCALIBRATION = 0.02
-# In η, for the third derivative. The central difference then errs by about its square.
-STEP = 1e-4
+# In η, for the higher derivatives. A central difference errs by about its square.
+STEP = 1e-3
 
 
 class SlopeForecast(NamedTuple):
@@ -75,12 +75,12 @@ def _signal_needed(slope: float, shape: float) -> float:
     return brentq(shortfall, 0, 2 * (shape + 2) / (1 - slope))
 
 
-def _third(solution: Solution, local: Local) -> Array:
-    """The loss's third derivative in η."""
+def _higher(solution: Solution, local: Local) -> tuple[Array, Array]:
+    """The loss's third and fourth derivatives in η."""
     block = local.block
     eta = local.eta if block.limit is None else local.eta + block.limit
     above, below = (solution.model.loss.expand(block.y, eta + step)[2] for step in (STEP, -STEP))
-    return (above - below) / (2 * STEP)
+    return (above - below) / (2 * STEP), (above - 2 * local.bend + below) / STEP**2
 
 
 def _linear_part(local: Local) -> Array:
@@ -104,7 +104,8 @@ def _signal(solution: Solution) -> _Signal:
         local = solution.local(block)
         linear = _linear_part(local)
         powers = np.vander(linear - linear.mean(), 3, increasing=True) * block.masses[:, None]
-        by_column = [local.jacobian.tdot(powers * own[:, None]) for own in (local.bend, _third(solution, local))]
+        third, _ = _higher(solution, local)
+        by_column = [local.jacobian.tdot(powers * own[:, None]) for own in (local.bend, third)]
         return [(linear.mean(), np.vstack([local.bend @ powers, local.slope @ powers, *by_column]))]
 
     parts = solution.data.sum(sums)
@@ -131,8 +132,10 @@ class _Terms(NamedTuple):
     variance: float  # Σw Var(u)
     skew: float  # the bias along u that the third derivative gives
     drift: float  # that from rows whose curvature moves with their score
-    inflated: float  # tr(H⁻¹ J), as HC3 estimates it
-    unbiased: float  # and as HC2 does
+    bent: float  # what the curvature's change with η adds to the bias of S, through the variance
+    pulled: float  # and through each row's pull on its own η
+    inflated: Array  # tr(H⁻¹ J) / dispersion by HC3, then the sums of its terms' squares and fourth powers
+    unbiased: float  # the same trace by HC2
     influence: Any  # on log S: its total in each unit, or else the rows' sum of squares
 
 
@@ -141,6 +144,7 @@ def _terms(analysis: Analysis, signal: _Signal, covariance: Inverse) -> _Terms:
     ways = np.column_stack([signal.level, signal.stretch])
     errors = covariance.solve(ways)
     (of_level, between), (_, of_stretch) = ways.T @ errors
+    scale = solution.sums.dispersion or 1.0
     directions = np.column_stack([errors, solution.inverse.solve(signal.gradient)])
 
     def sums(block: Block) -> _Terms:
@@ -155,12 +159,17 @@ def _terms(analysis: Analysis, signal: _Signal, covariance: Inverse) -> _Terms:
             influences = block.counts @ np.square(influence)
         else:
             influences = Keyed.of(units.of(block), block.counts * influence)
+        third, fourth = _higher(solution, local)
+        whole, noise = local.spread(covariance), local.corrected(score, q, -1) ** 2 * q
+        variance = whole - 2 * with_level + of_level
         return _Terms(
-            variance=block.total(local.bend * (local.spread(covariance) - 2 * with_level + of_level)),
-            skew=-block.total(_third(solution, local) * u * (2 * shared - removed)) / 2,
+            variance=block.total(local.bend * variance),
+            skew=-block.total(third * u * (2 * shared - removed)) / 2,
             drift=block.counts @ (bend * score * q * u),
-            inflated=block.counts @ (local.corrected(score, q, -1) ** 2 * q),
-            unbiased=block.counts @ (local.corrected(score, q, -0.5) ** 2 * q),
+            bent=block.total(variance * u * (2 * third + fourth * u / 2) - whole * third * step / 2),
+            pulled=block.total(score * q * (local.bend * (step - 2 * u) - third * u * u)),
+            inflated=block.counts @ (noise[:, None] / scale) ** np.array([1, 2, 4]),
+            unbiased=block.counts @ (local.corrected(score, q, -0.5) ** 2 * q) / scale,
             influence=influences,
         )
 
@@ -180,17 +189,26 @@ def slope_forecast(analysis: Analysis) -> SlopeForecast:
     terms, error = _terms(analysis, signal, covariance.factor), estimation_error(analysis)
     if not terms.variance > 0:
         raise RiskfitError("The model reproduces every outcome, so there is no noise for it to overfit.")
-    if analysis.units is None:
-        deflation, variance, df = terms.unbiased / terms.inflated, terms.influence, np.inf
-    else:
-        totals = terms.influence.values
-        deflation, variance, df = 1.0, len(totals) * np.var(totals, ddof=1), len(totals) - 1
+    deflation = terms.unbiased / terms.inflated[0] if analysis.units is None else 1.0
     slopes = max(error.df - 1, 1.0)
     noise = deflation * terms.variance / slopes
     along = signal.size * signal.stretch @ covariance.matrix @ signal.stretch
     overfit = deflation * (terms.variance - 2 * along + terms.skew) + terms.drift
-    wald = signal.size / noise
+    # As a factor, the correction cannot make the signal negative where the expansion is poor.
+    wald = signal.size / noise * np.exp(np.clip(-(deflation * terms.bent + terms.pulled) / signal.size, -1, 1))
+    se, df = _uncertainty(terms, error, min(slopes / wald, 1))
+    return SlopeForecast(wald - slopes, wald * se, slopes, max(float(2 + overfit / noise), FEWEST_SLOPES), df)
+
+
+def _uncertainty(terms: _Terms, error: EstimationError, noise_share: float) -> tuple[float, float]:
+    """The standard error of the Wald statistic's logarithm, and its degrees of freedom by Welch's rule."""
+    # A variance is noisy if a few terms make it up.
+    of_signal, signal_df, noise_df = terms.influence, np.inf, 2 * terms.inflated[1] ** 2 / terms.inflated[2]
+    if isinstance(terms.influence, Keyed):
+        totals = terms.influence.values
+        of_signal, signal_df = len(totals) * np.var(totals, ddof=1), len(totals) - 1
+        noise_df = min(noise_df, signal_df / 3)  # squares have about three times the kurtosis
     # A Wald statistic's variance is 4λ + 2p, and its gradient at the estimate gives 4λ + 4p.
-    variance *= 1 - min(slopes / wald, 1) / 2
-    se = wald * np.sqrt(variance + (error.se / error.mean) ** 2)
-    return SlopeForecast(wald - slopes, se, slopes, max(float(2 + overfit / noise), FEWEST_SLOPES), df)
+    of_signal, of_noise = of_signal * (1 - noise_share / 2), (error.se / error.mean) ** 2
+    variance = of_signal + of_noise
+    return np.sqrt(variance), variance**2 / (of_signal**2 / signal_df + of_noise**2 / noise_df)
