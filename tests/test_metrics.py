@@ -153,7 +153,10 @@ def test_folds_of_clusters_compare_rows_across_clusters():
 def test_counts_order_and_the_choice_of_event_do_not_matter(cluster):
     repeated = DATA.loc[DATA.index.repeat(DATA.c)].sample(frac=1, random_state=0)
     options = {"loss": "logistic", "weights": "w", "cluster": cluster}
-    one, other = rf.fit("event ~ x + g", DATA, counts="c", **options), rf.fit("I(1 - event) ~ x + g", repeated, **options)
+    one, other = (
+        rf.fit("event ~ x + g", DATA, counts="c", **options),
+        rf.fit("I(1 - event) ~ x + g", repeated, **options),
+    )
     for metric in ("auc", "calibration_slope", "brier", "error", "r2"):
         close(numbers(one.risk(metric=metric)), numbers(other.risk(metric=metric)), 1e-5)
     close(one.calibration().iloc[:, :4], 1 - other.calibration()[::-1][["predicted", "observed", "high", "low"]], 1e-5)

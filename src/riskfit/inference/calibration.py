@@ -5,6 +5,9 @@ An offset is known, not predicted, so it earns no credit. Under a log link, both
 
 from __future__ import annotations
 
+from math import nan
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv, ndtr
@@ -12,7 +15,7 @@ from scipy.special import gammaincinv, ndtr
 from riskfit.data.blocks import Block, Dataset
 from riskfit.data.matrix import DenseMatrix
 from riskfit.errors import NoOptimumError, RiskfitError, whole
-from riskfit.inference.estimates import Estimate, Moments, Spread, critical
+from riskfit.inference.estimates import Estimate, critical
 from riskfit.inference.held_out import HeldOut
 from riskfit.inference.scored import ROUNDING, Scored, check_predicts_mean, exposures, gather, jackknife
 from riskfit.linalg import LEVERAGE_ONE, Array
@@ -80,36 +83,50 @@ def calibration_curve(held: HeldOut, loss: Loss, bins: int, level: float) -> pd.
     # What one more event adds to a total: 1 for rare events, and more for amounts or for counts that come in bursts.
     event = (rows.mass @ np.square(rows.y)) / (rows.mass @ rows.y) if positive else 1.0
     bunching = _design_effect(rows, weight * (observed - predicted))
-    curve = []
-    for inside in np.split(np.argsort(place, kind="stable"), np.cumsum(np.bincount(place))[:-1]):
-        own, copies = weight[inside], rows.copies[inside]
-        spread = _mean(observed[inside], own, copies, None if rows.unit is None else rows.unit[inside])
-        # How much one row moves the bin's mean for each unit of its outcome, allowing for weights and clusters.
-        reach = bunching * (np.square(rows.mass[inside]) / copies) @ exposure[inside] / own.sum() ** 2
-        if loss.outcome == "binary":
-            ends = _share_ends(spread, 1 / reach, level)
-        elif positive or loss.link.name == "log":
-            ends = _amount_ends(spread, event * reach, level)
-        else:
-            ends = spread.ends(level)
-        curve.append([np.average(predicted[inside], weights=own), spread.value, *ends, rows.mass[inside].sum()])
-    return pd.DataFrame(curve, columns=["predicted", "observed", "low", "high", "n"], dtype=float)
+    groups = np.split(np.argsort(place, kind="stable"), np.cumsum(np.bincount(place))[:-1])
+    means = [
+        _mean(observed[at], weight[at], rows.copies[at], None if rows.unit is None else rows.unit[at]) for at in groups
+    ]
+    curve = pd.DataFrame({"predicted": np.bincount(place, weight * predicted) / np.bincount(place, weight)})
+    # How much one row moves a bin's mean for each unit of its outcome, allowing for weights and clusters.
+    reaches = bunching * np.bincount(place, rows.mass * weight / rows.copies) / np.bincount(place, weight) ** 2
+    if loss.outcome == "binary":
+        ends = [_share_ends(mean, 1 / reach, level) for mean, reach in zip(means, reaches, strict=True)]
+    elif positive or loss.link.name == "log":
+        means = _with_pooled_jumps(means, curve["predicted"].to_numpy())
+        ends = [_amount_ends(mean, event * reach, level) for mean, reach in zip(means, reaches, strict=True)]
+    else:
+        ends = [_number_ends(mean, level) for mean in means]
+    low, high = np.array(ends, float).T
+    return curve.assign(observed=[mean.value for mean in means], low=low, high=high, n=np.bincount(place, rows.mass))
 
 
 def _distinct(values: Array) -> Array:
     """Codes from 0 in the order of the values, the same for those that differ by rounding."""
     order = np.argsort(values)
     codes = np.empty(len(values), int)
-    codes[order] = np.cumsum(np.diff(values[order], prepend=values.min()) > ROUNDING * np.abs(values[order]))
+    codes[order] = np.cumsum(np.diff(values[order], prepend=values.min()) > ROUNDING * np.abs(values).mean())
     return codes
+
+
+def _ranking(rows: Scored) -> Array:
+    """Held-out η, with every fit brought to the same stretch as well as the same level.
+
+    Neither changes how a fit ranks the rows, but each would let a row's own outcome move it to another bin.
+    """
+    if not rows.left.size or not rows.levelled.any():
+        return rows.levelled
+    u = rows.fitted - np.average(rows.fitted, weights=rows.mass)
+    stretch = (rows.mass * u) @ rows.left / (rows.mass @ np.square(u) or np.inf)
+    return rows.levelled - u * (rows.right @ stretch)
 
 
 def _bins(rows: Scored, count: int) -> Array:
     """Codes from 0. A run of equal predictions goes to the bin that holds its middle."""
-    alike = _distinct(rows.fitted)
+    alike, score = _distinct(rows.fitted), _ranking(rows)
     masses = np.bincount(alike, rows.mass)
-    shared = np.bincount(alike, rows.mass * rows.levelled) / masses
-    codes = _distinct(np.where(masses[alike] >= LARGE_TIE * masses.sum() / count, shared[alike], rows.levelled))
+    shared = np.bincount(alike, rows.mass * score) / masses
+    codes = _distinct(np.where(masses[alike] >= LARGE_TIE * masses.sum() / count, shared[alike], score))
     masses = np.bincount(codes, rows.mass)
     middles = (np.cumsum(masses) - masses / 2) / masses.sum()
     return np.unique(np.floor(middles * count), return_inverse=True)[1][codes]
@@ -122,38 +139,64 @@ def _design_effect(rows: Scored, misses: Array) -> float:
     return max(float(copies @ np.square(totals) / (np.square(misses) @ (1 / rows.copies) or np.inf)), 1.0)
 
 
-def _mean(values: Array, weight: Array, copies: Array, unit: Array | None) -> Spread:
+class _Mean(NamedTuple):
+    value: float
+    se: float = nan  # if one row or cluster is all that there is
+    df: float = nan
+    jump: float = 0.0  # how far one more of the units that make up the variance would move it, on average
+
+
+def _mean(values: Array, weight: Array, copies: Array, unit: Array | None) -> _Mean:
     if unit is not None:
         codes = np.unique(unit, return_inverse=True)[1]
         masses = np.bincount(codes, weight)
         values, weight, copies = np.bincount(codes, weight * values) / masses, masses, np.ones(len(masses))
     mean, shares = float(np.average(values, weights=weight)), weight / copies / weight.sum()
+    if not np.ptp(values) and (copies.sum() >= 2 or mean == 0):
+        return _Mean(values[0], 0.0, 1.0)
     if copies.sum() < 2:
-        return Spread(mean)
-    variance, _ = jackknife(shares * (values - mean) / (1 - shares), shares, copies)
-    spread = Moments.of(values, shares * copies.sum(), copies).spread()
-    se = np.sqrt(variance * (1 - 1 / copies.sum())) if np.ptp(values) else 0.0
-    return Spread(mean, se, spread.skewness, spread.kurtosis, max(1 / (copies @ np.square(shares)), 2.0))
+        return _Mean(mean)
+    steps = shares * (values - mean) / (1 - shares) * np.sqrt(1 - 1 / copies.sum())
+    variance, df = copies @ np.square(steps), max(1 / (copies @ np.square(shares)) - 1, 1.0)
+    return _Mean(mean, np.sqrt(variance), df, copies @ steps**3 / variance)
 
 
-def _share_ends(spread: Spread, rows: float, level: float) -> tuple[float, float]:
+def _with_pooled_jumps(means: list[_Mean], predicted: Array) -> list[_Mean]:
+    """A bin seldom holds its own rare, large outcomes. The other bins show them, scaled down if they predict more."""
+    variances, jumps = np.nan_to_num([[mean.se**2, mean.jump] for mean in means]).T
+    sizes = np.maximum(predicted, np.abs(predicted).max() * ROUNDING)
+    scales = np.minimum(sizes[:, None] / sizes, 1.0)
+    pooled = scales**3 @ (variances * jumps) / np.maximum(scales**2 @ variances, 1e-300)
+    return [mean._replace(jump=max(mean.jump, jump)) for mean, jump in zip(means, pooled, strict=True)]
+
+
+def _number_ends(mean: _Mean, level: float) -> tuple[float, float]:
+    """Student's interval, stretched on the side of any skew."""
+    reach = critical(level, mean.df) * mean.se
+    return mean.value - reach + min(mean.jump, 0), mean.value + reach + max(mean.jump, 0)
+
+
+def _share_ends(found: _Mean, rows: float, level: float) -> tuple[float, float]:
     """Wilson's interval, at the effective number of rows."""
-    share = spread.value
-    if spread.se == 0:
+    share = found.value
+    if found.se == 0:
         size, t = rows, critical(level, np.inf)
     else:
-        size, t = share * (1 - share) / spread.se**2, critical(level, spread.n - 1)
+        size, t = share * (1 - share) / found.se**2, critical(level, found.df)
     middle, reach = share + t * t / (2 * size), t * np.sqrt(share * (1 - share) / size + (t / size / 2) ** 2)
     low, high = np.clip(np.array([middle - reach, middle + reach]) / (1 + t * t / size), 0, 1)
     return np.minimum(low, share), np.maximum(high, share)
 
 
-def _amount_ends(spread: Spread, event: float, level: float) -> tuple[float, float]:
-    """Fay and Feuer's gamma interval, exact for a Poisson count. Skewed outcomes can carry the high end further."""
-    if spread.value == 0:
+def _amount_ends(found: _Mean, event: float, level: float) -> tuple[float, float]:
+    """Fay and Feuer's gamma interval, which is exact for a Poisson count: the high end allows for one more event."""
+    mean, variance = found.value, found.se**2
+    if mean == 0:
         return 0.0, -event * np.log((1 - level) / 2)
-    if spread.se == 0:
-        return spread.value, spread.value
-    shape, tail = (spread.value / spread.se) ** 2, ndtr(-critical(level, spread.n - 1))
-    low, high = gammaincinv([shape, shape + 1], [tail, 1 - tail]) * spread.value / shape
-    return low, np.maximum(high, spread.ends(level)[1])
+    if variance == 0:
+        return mean, mean
+    # With skewed outcomes that event is as large as those that make up the variance.
+    event, tail = max(variance / mean, found.jump), ndtr(-critical(level, found.df))
+    means, variances = np.array([mean, mean + event]), np.array([variance, variance + event**2])
+    low, high = gammaincinv(means**2 / variances, [tail, 1 - tail]) * variances / means
+    return low, high

@@ -133,6 +133,10 @@ def _r_squared(held: HeldOut, loss: Loss, level: float) -> Estimate:
     linear = widened.moments(lambda y, columns: np.array([1 / mse, -1 / constant.mean]) @ scores(y, columns)[:2])
     # The two errors mostly cancel in the ratio. What dependence adds to the model's own does not.
     dependence = held.pair_variance * (model.spread().se / mse / (own.spread().se or np.inf)) ** 2
-    spread = linear.spread(dependence)._replace(value=0.0)
+    # An outcome too rare to have been seen would add alike to both errors, and so draw their ratio towards 1.
+    errors, share = model.spread(), max(1 - ratio, 0.0) / mse
+    spread = linear.spread(dependence)._replace(
+        value=0.0, tail_index=errors.tail_index, tail_scale=errors.tail_scale * share
+    )
     low, high = spread.ends(level)
     return Estimate(1 - ratio, ratio * spread.se, 1 - ratio * np.exp(high), 1 - ratio * np.exp(low))

@@ -37,7 +37,7 @@ SMALL_COUNT = 30  # whole numbers whose positive median is larger are as good as
 HEAP = 0.05  # a least or greatest value that this share of the rows have, and `HEAP_ROWS` of them, is a bound
 HEAP_ROWS = 5
 WILD_SHARE = 0.01  # at most this share of the values, or else one, can count as wild
-WILD_GAP = 3.0  # and they do if they are this many times as large as the next
+WILD_GAP = 4.0  # and they do if they are this many times as large as the next
 LARGEST_SIZE = 5.0  # times the residuals' 95th percentile: no residual counts for more in the model of their size
 
 Law = Plain | Counts | Amounts
@@ -132,6 +132,7 @@ class _Sample(NamedTuple):
     fitted: Array  # η. Features are learnt on it, because a held-out η gives its own row's outcome away
     held: Array
     unit: Array | None  # codes from 0
+    wild: Any = None  # which rows' outcomes were
 
 
 def learn_noise(solution: Solution, held: HeldOut) -> Noise:
@@ -145,10 +146,8 @@ def learn_noise(solution: Solution, held: HeldOut) -> Noise:
     knots = np.unique(_quantiles(sample.fitted, rows.masses, _worth(rows), np.linspace(0, 1, 11)))
     span = np.array([offsets(rows).min(), offsets(rows).max()])
     noise = Noise(knots, low, high, 0.0, offsets=span, bounds=_bounds(rows, loss), whole=int(whole))
-    middle = _quantiles(rows.y, rows.masses, _worth(rows), [0.5])
-    tamed = middle + _reined(rows.y - middle, rows.counts)
-    rows = replace(rows, y=np.where(np.abs(tamed - middle) < np.abs(rows.y - middle) / 2, tamed, rows.y))
-    sample = sample._replace(rows=rows)
+    sample = _tamed(sample)
+    rows = sample.rows
     if rows.y.min() < 0 or not np.ptp(rows.y):
         return _calibrated(noise, sample)
     if loss.link.name == "log" or _is_heap(rows, 0.0):
@@ -203,13 +202,23 @@ def _bounds(rows: Block, loss: Loss) -> Array:
     return np.array([least if _is_heap(rows, least) else low, most if capped else np.inf])
 
 
-def _reined(values: Array, counts: Array) -> Array:
-    """The values, with any few that are far larger than all the rest held to a size that the rest decide."""
+def _wild(values: Array, counts: Array) -> Array:
+    """Which values are among a few that are far larger than all the rest."""
     sizes, codes = np.unique(np.abs(values), return_inverse=True)
     above = counts.sum() - np.cumsum(np.bincount(codes, counts))[:-1]
     gaps = (sizes[:-1] > 0) & (sizes[1:] > WILD_GAP * sizes[:-1]) & (above <= max(WILD_SHARE * counts.sum(), 1))
-    limit = WILD_GAP * sizes[:-1][gaps].min(initial=np.inf)
-    return np.clip(values, -limit, limit)
+    return np.abs(values) > sizes[:-1][gaps].min(initial=np.inf)
+
+
+def _held_in(values: Array, wild: Array) -> Array:
+    """Wild rows keep their rank, but go no further than the others do."""
+    return np.clip(values, values[~wild].min(), values[~wild].max())
+
+
+def _tamed(sample: _Sample) -> _Sample:
+    rows = sample.rows
+    wild = _wild(rows.y - _quantiles(rows.y, rows.masses, _worth(rows), [0.5]), rows.counts)
+    return sample._replace(rows=replace(rows, y=_held_in(rows.y, wild)), wild=wild)
 
 
 def _with_law(noise: Noise, sample: _Sample) -> Noise:
@@ -225,7 +234,7 @@ def _with_law(noise: Noise, sample: _Sample) -> Noise:
 def _calibrated(noise: Noise, sample: _Sample) -> Noise:
     """With the model of the residuals' size, and the tables of their quantiles."""
     rows, worth = sample.rows, _worth(sample.rows)
-    residuals = noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held))
+    residuals = _held_in(noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held)), sample.wild)
     nodes = NODE_WEIGHTS if residuals.shape[1] > 1 else np.ones(1)
     sizes = np.abs(residuals) @ nodes
     median, large = _quantiles(sizes, rows.masses, worth, [0.5, 0.95])
@@ -236,8 +245,7 @@ def _calibrated(noise: Noise, sample: _Sample) -> Noise:
     fitted = block.X.dot(coefficients)
     limits = np.array([fitted.min(), fitted.max()])
     standardised = residuals / np.exp(np.clip(left_out, *limits))[:, None]
-    if len(nodes) == 1:
-        standardised = _reined(standardised[:, 0], rows.counts)[:, None]
+    standardised = _held_in(standardised, sample.wild | _wild(standardised @ nodes, rows.counts))
     independent = _independent_rows(standardised @ nodes, sample)
     count = int(np.clip(independent // ROWS_TO_A_TABLE, 1, min(MOST_TABLES, len(noise.knots))))
     blends = list(noise.blend(sample.fitted, count))
