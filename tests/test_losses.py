@@ -192,3 +192,9 @@ def test_a_subclass_is_assumed_nothing_that_it_does_not_declare():
     assert risk.low < risk.value < risk.high < 0
     assert Exponential().convex and not Cauchy().convex and not Cauchy().predicts_mean
     close(rf.fit("y ~ x", data, loss=Cauchy()).coef, rf.fit("y ~ x", data, loss="log1p((y - eta)^2)").coef)
+
+
+def test_a_tuned_hinge_does_not_depend_on_which_class_is_the_event():
+    data = simulated()
+    one, other = (rf.fit(f"I(event == {event}) ~ x + z", data, loss="hinge", penalty="ridge") for event in (0, 1))
+    close(one.coef, -other.coef)

@@ -124,3 +124,11 @@ def test_a_wild_row_in_a_separated_level_has_no_say(loss):
     fit, rest = (rf.fit("event ~ x + g", rows, loss=loss) for rows in (data, data[data.g != "c"]))
     close(fit.coef.iloc[:3], rest.coef)
     assert np.isfinite(fit.table("model").se.iloc[1])
+
+
+@pytest.mark.parametrize("penalty", [None, rf.lasso(0.01, free="x")])
+@pytest.mark.parametrize("loss", ["softplus(eta) - y * eta", "exp(eta) - y * eta", "exp((1 - 2 * y) * eta)"])
+def test_a_written_loss_does_not_settle_on_a_huge_coefficient(loss, penalty):
+    data = simulated().assign(y=lambda d: d.event * (d.x < 0), x=lambda d: np.maximum(d.x, 0))
+    with pytest.raises(rf.NoOptimumError, match="keeps falling along x"):
+        rf.fit("y ~ x + z", data, loss=loss, penalty=penalty)

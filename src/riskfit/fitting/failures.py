@@ -12,10 +12,6 @@ from riskfit.objective.sums import Ask
 from riskfit.solvers.runs import Diverged
 
 
-class Separated(Diverged):
-    """No row's loss rises along the direction, and some fall."""
-
-
 def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     design, rows = problem.bound.design, _not_finite(problem)
     if len(rows):
@@ -36,7 +32,9 @@ def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     effects = np.abs(beta).max(axis=0) * (ranges.high - ranges.low)
     terms = [group.term for group in design.groups if effects[group.start : group.stop].max() > 0.01 * effects.max()]
     named = listing(dict.fromkeys(terms)) or "the intercept"
-    cause = "The outcomes are separated by" if isinstance(error, Separated) else "The risk keeps falling along"
+    loss = problem.model.loss
+    separates = loss.limits is not None or loss.outcome != "number"
+    cause = "The outcomes are separated by" if separates else "The risk keeps falling along"
     return NoOptimumError(
         f"{cause} {named}, so the coefficients have no finite estimate. "
         "Add a penalty such as rf.ridge() (--penalty ridge), or drop a term."

@@ -33,8 +33,8 @@ def minimise(
         return _least_squares(objective, start)
     try:
         return _by_newton(objective, start, known, pilot, tolerance)
-    except NoOptimumError:
-        if model.quadratic or (model.loss.limits is not None and not objective.has_minimum):
+    except NoOptimumError:  # without a known minimum, the caller first finds out whether there is one
+        if model.quadratic or not objective.has_minimum:
             raise
     return _from_afar(objective, start, tolerance)
 

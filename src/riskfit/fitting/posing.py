@@ -144,7 +144,10 @@ def _start(bound: Bound, model: Model) -> Array:
         return start.ravel()
     if classes is not None and outcomes.tally is not None:
         shares = np.array([[outcomes.tally[label] for label in classes]]) / bound.census.mass
-        start[:, 0] = loss.link.of(shares if model.outputs else shares[0, 1])
+        if isinstance(loss, Kinked):  # the mean of the two classes' kinks
+            start[:, 0] = shares @ loss.kink(np.array([0.0, 1.0])).at
+        else:
+            start[:, 0] = loss.link.of(shares if model.outputs else shares[0, 1])
     else:
         start[:, 0] = loss.link.of(outcomes.total / bound.census.mass)
     if bound.has_offset:

@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.directions import open_directions, pins_for
-from riskfit.fitting.failures import Separated, explained
+from riskfit.fitting.failures import explained
 from riskfit.fitting.kinks import smoothed
 from riskfit.fitting.minimising import minimise
 from riskfit.fitting.posing import MOST_EXPANDED
@@ -18,10 +18,10 @@ from riskfit.fitting.problem import Problem
 from riskfit.fitting.recession import may_be_separated, separating_direction
 from riskfit.fitting.separation import Separation, find_separation, place
 from riskfit.fitting.solution import Solution
-from riskfit.losses.kinked import Hinge
+from riskfit.losses.kinked import Hinge, Kinked
 from riskfit.objective.sums import Objective
 from riskfit.solvers.newton import TOLERANCE
-from riskfit.solvers.runs import Minimum
+from riskfit.solvers.runs import Diverged, Minimum
 
 ROUGH = 1e-9  # a solution to this tolerance is one of many on a path, and a Hessian from nearby will do for it
 
@@ -49,9 +49,9 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
     try:
         pilot = problem.pilot if warm is None and separation is None else None
         run = partial(minimise, start=start, known=known, pilot=pilot, tolerance=tolerance)
-        if averager is None or problem.model.loss.limits is None:
+        if not _can_diverge(objective) or averager is None:
             minimum = run(objective)
-        elif plain:
+        elif plain:  # separation does not depend on the strength
             minimum = run(replace(objective, bounded=True))
         else:
             minimum = _unless_separated(problem, objective, run, tolerance)
@@ -60,7 +60,7 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
     except NoOptimumError as error:
         raise explained(problem, error) from None
     if isinstance(problem.model.loss, Hinge) and problem.free.all() and minimum.sums.loss < 1e-7 * problem.n:
-        raise explained(problem, Separated(minimum.theta))
+        raise explained(problem, Diverged(minimum.theta))
     if averager is not None and directions is not None:
         theta = averager.settle(minimum.theta[None], directions[None])[0]
         if separation is not None:
@@ -70,19 +70,26 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
     return frozen(problem, objective, minimum, separation)
 
 
+def _can_diverge(objective: Objective) -> bool:
+    """Whether the minimum could be at infinity, in a way that a linear programme can tell."""
+    return objective.model.convex and not objective.has_minimum and not isinstance(objective.model.loss, Kinked)
+
+
 def _unless_separated(
     problem: Problem, objective: Objective, run: Callable[[Objective], Minimum], tolerance: float
 ) -> Minimum:
     """A solver can only suspect separation. A linear programme decides, and is not asked otherwise."""
     try:
         minimum = run(objective)
+        if tolerance > TOLERANCE and may_be_separated(problem, objective, minimum, tolerance):
+            minimum, tolerance = minimise(objective, minimum.theta, None, None, TOLERANCE), TOLERANCE
     except NoOptimumError:
         minimum = None
     if minimum is not None and not may_be_separated(problem, objective, minimum, tolerance):
         return minimum
     direction = separating_direction(problem, objective)
     if direction is not None:
-        raise Separated(direction)
+        raise Diverged(direction)
     return minimum or run(replace(objective, bounded=True))
 
 

@@ -36,6 +36,8 @@ PROBIT = Link("probit", special.ndtr, normal_density, special.ndtri)
 OFFSETS = np.concatenate([-np.geomspace(1e8, 1e-8, 400), np.geomspace(1e-8, 1e8, 400)])
 # A negative curvature below this share of the curvature near the outcome is rounding.
 ROUNDED_CURVATURE = 1e-9
+# A convex loss that has not begun to rise at this many times the outcome's size is taken never to.
+FAR_BEYOND = 1e12
 
 
 class Likelihood(NamedTuple):
@@ -122,12 +124,16 @@ class Loss(ABC):
         return evidence[:, 0]
 
     def margins(self, y: Array, moves: Array, limit: Array | None) -> Array:
-        """For a loss with `limits`: linear functions of a move in η (rows × outputs), as rows × any number.
+        """For a convex loss: linear functions of a move in η (rows × outputs), as rows × any number.
 
         A row's loss never rises along the move, however far, if none of its margins is negative.
         """
-        lacking, limits = self.evidence(y) == 0, np.asarray(self.limits)
-        may_fall, may_rise = lacking[:, limits < 0].any(axis=1), lacking[:, limits > 0].any(axis=1)
+        if self.limits is None:
+            far = FAR_BEYOND * (1 + np.abs(y))
+            may_fall, may_rise = self.expand(y, -far)[1] >= 0, self.expand(y, far)[1] <= 0
+        else:
+            lacking = self.evidence(y) == 0
+            may_fall, may_rise = lacking[:, self.limits < 0].any(axis=1), lacking[:, self.limits > 0].any(axis=1)
         margins = np.column_stack([moves[:, 0] * ~may_fall, -moves[:, 0] * ~may_rise])
         return margins if limit is None else margins * (limit == 0)[:, None]
 
