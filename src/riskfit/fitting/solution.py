@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,14 @@ from riskfit.objective.sums import Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum
 
 COPY = 1e-9  # an active column with less than this share unexplained by the others is a copy, but for rounding
+
+
+class Active(NamedTuple):
+    """The coefficients that an L1 penalty sees: θ, or every class's own where θ holds their contrasts."""
+
+    values: Array
+    signs: Array  # 0 where the penalty does not act
+    inverse: Inverse  # its root has the same columns as that of `Solution.inverse`
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,22 +96,30 @@ class Solution:
         """Of the Gauss-Newton curvature."""
         return self.inverse if self.model.linear else self._invert(self.sums.curvature)
 
+    @cached_property
+    def active(self) -> Active:
+        """For an L1 penalty."""
+        objective, theta, hessian = self.objective, self.theta, self.sums.hessian
+        if objective.symmetric:
+            theta = own_coefficients(theta, objective.outputs, objective.l1, objective.l2)
+            objective = ByClass.of(objective)
+            hessian = objective.widened_matrix(hessian)
+        signs = np.sign(theta) * (np.asarray(objective.l1) > 0)
+        return Active(theta, signs, _determined(_on_active_set(objective, theta, hessian)))
+
     def _invert(self, hessian: Array) -> Inverse:
-        objective = self.objective
-        if objective.l1 is None:
-            inverse = objective.invert(hessian)
-        elif objective.symmetric:
-            wide = ByClass.of(objective)
-            own = own_coefficients(self.theta, objective.outputs, objective.l1, objective.l2)
-            inverse = _on_active_set(wide, own, wide.widened_matrix(hessian))
-            inverse = inverse and Inverse(contrasts(inverse.root, objective.outputs))
-        else:
-            inverse = _on_active_set(objective, self.theta, hessian)
-        if inverse is None:
-            raise NoOptimumError(
-                "The risk is flat at its minimum, so the coefficients are not determined. Add a ridge penalty."
-            )
-        return inverse
+        if self.objective.l1 is None:
+            return _determined(self.objective.invert(hessian))
+        inverse = self.active.inverse
+        return Inverse(contrasts(inverse.root, self.objective.outputs)) if self.objective.symmetric else inverse
+
+
+def _determined(inverse: Inverse | None) -> Inverse:
+    if inverse is None:
+        raise NoOptimumError(
+            "The risk is flat at its minimum, so the coefficients are not determined. Add a ridge penalty."
+        )
+    return inverse
 
 
 def _on_active_set(objective: Objective, theta: Array, hessian: Array) -> Inverse | None:

@@ -18,7 +18,7 @@ def own_coefficients(theta: Array, outputs: int, l1: Array | None, l2: Array | N
     l1, l2 = (np.zeros(width) if part is None else part[:width] for part in (l1, l2))
     # The c that minimises Σ l1 |s − c| + l2 (s − c)² / 2 is the median of the s and of K + 1 more points.
     pulls = np.outer(classes - 2 * np.arange(classes + 1), l1) / classes
-    unopposed = np.where(pulls == 0, 0.0, np.copysign(np.inf, pulls))
+    unopposed = np.where(pulls > 0, np.inf, -np.inf)  # a lasso so takes the lower median, and leaves a class at 0
     points = scores.mean(axis=0) + np.divide(pulls, l2, out=unopposed, where=l2 > 0)
     centre = np.sort(np.vstack([scores, points]), axis=0)[classes]
     return (scores - np.where(l1 + l2 > 0, centre, 0.0)).ravel()
