@@ -101,10 +101,10 @@ class OneStep:
         return np.abs(self.local.inner(self.slope, self.step)) / loss_unit(self.solution)
 
     def _overshoot(self) -> Array:
-        solution, inverse = self.solution, self.solution.inverse.matrix
-        signs = np.sign(solution.theta) * (np.asarray(solution.objective.l1) > 0)
-        beyond = np.minimum(signs * (solution.theta + self.local.scores(self.corrected, inverse)), 0.0)
-        return np.square(beyond) @ (1 / inverse.diagonal().clip(1e-300)) / loss_unit(solution)
+        solution, (values, signs, inverse) = self.solution, self.solution.active
+        steps = self.local.scores(self.corrected, solution.inverse.root) @ inverse.root.T
+        beyond = np.minimum(signs * (values + steps), 0.0)
+        return np.square(beyond) @ (1 / np.vecdot(inverse.root, inverse.root).clip(1e-300)) / loss_unit(solution)
 
     def _far_off(self) -> Array:
         """The rows whose step may be far from a refit's. The rule does not depend on the outcome's units."""
@@ -112,7 +112,7 @@ class OneStep:
         if model.quadratic and solution.objective.l1 is None:
             return np.zeros(len(self.block), bool)
         decrement = self._decrement()
-        step = np.abs(self.step) if self.step.ndim == 1 else np.abs(self.step).max(axis=1)
+        step = np.abs(self.step) if self.step.ndim == 1 else np.ptp(np.pad(self.step, ((0, 0), (1, 0))), axis=1)
         if model.loss.link.name == "identity":
             step = step * np.sqrt(sums.squared_slope / solution.n) / loss_unit(solution) * (not model.outputs)
         if isinstance(model.loss, Kinked):
