@@ -114,6 +114,15 @@ def test_standard_errors_match_the_errors_under_a_null(tuned):
     assert np.std(scores, axis=0) == pytest.approx([1, 1], abs=0.13)
 
 
+def test_rows_of_high_leverage_bear_more_on_each_other():
+    rng, found = np.random.default_rng(6), []
+    for _ in range(100):
+        fit = rf.fit(rng.normal(size=(50, 100)), rng.random(50) < 0.5, loss="logistic", penalty=rf.ridge(0.1))
+        found.append(numbers(fit.risk(metric="auc"))[:2])
+    values, ses = np.transpose(found)
+    assert np.median(ses) == pytest.approx(np.sqrt(np.mean(np.square(values - 0.5))), rel=0.2)
+
+
 def test_fifteen_centres():
     rng, covered = np.random.default_rng(2), []
     everyone = centres(rng, 1500, size=2).drop(columns="g")

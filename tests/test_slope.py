@@ -122,6 +122,7 @@ def test_copies_in_a_cluster_and_wasted_weights_add_nothing():
         ("y ~ x", {"loss": "absolute"}, "one mean"),
         ("label ~ x", {"loss": "multinomial"}, "one mean"),
         ("count ~ offset(o)", {"loss": "poisson"}, "constant"),
+        ("I(2 * x) ~ x + z", {"cluster": "firm"}, "every outcome"),
         ("I(y + 5) ~ 0 + z", {}, "intercept"),
     ],
 )

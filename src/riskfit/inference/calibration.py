@@ -50,7 +50,7 @@ def calibration_slope(held: HeldOut, loss: Loss, level: float) -> Estimate:
         return Estimate(slope)
     steps = np.linalg.solve(rest, scores[:, :, None])[:, 1, 0] * np.sqrt((1 - 1 / copies.sum()) / signal)
     variance, df = jackknife(steps, hessians[:, 1, 1], copies)
-    se = np.sqrt(variance + rows.pair_variance(score) / signal**2)
+    se = np.sqrt(variance + rows.pair_variance(loss, score) / signal**2)
     reach = critical(level, df) * se
     return Estimate(slope, se, slope - reach, slope + reach)
 

@@ -126,6 +126,6 @@ def auc(held: HeldOut, loss: Loss, level: float) -> Estimate:
         reach = 1 - ((1 - level) / 2) ** crowding.max()
         return Estimate(value, 0.0, max(value - reach, 0.0), min(value + reach, 1.0))
     variance, df = jackknife(steps, shares[:, crowding.argmax()], copies)
-    se = np.sqrt(variance + rows.pair_variance(sensitivity))
+    se = np.sqrt(variance + rows.pair_variance(loss, sensitivity))
     reach = critical(level, df) * se / (value * (1 - value))
     return Estimate(value, se, expit(logit(value) - reach), expit(logit(value) + reach))

@@ -19,6 +19,8 @@ from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 
 MOST_CELLS = 30_000_000  # of `left` and of `right`, which bounds the memory
+MOST_MAGNIFIED = 5.0  # beyond a leverage of 0.8, one step says little about a unit
+FAR_OFF = 0.5  # a refit that goes less than this share of one step's way shows that the step is wrong
 ROUNDING = 1e-10  # predictions that differ by less than this share of their size are the same
 
 
@@ -92,10 +94,22 @@ class Scored:
         totals = totals_by(self.unit, values)
         return totals, np.ones(len(totals))
 
-    def pair_variance(self, sensitivity: Array) -> float:
+    def _magnified(self, loss: Loss) -> Array | float:
+        """1 / (1 − leverage): the other rows move a row's η that much more once its own unit has left the fit."""
+        if self.fold is not None or not loss.predicts_mean:
+            return 1.0
+        _, slope, bend = loss.expand(self.y, self.fitted + self.offset)
+        moved = np.vecdot(self.left, self.right)
+        held, pull = (self.mass * own * moved for own in (bend * moved, slope))
+        if self.unit is not None:
+            held, pull = (np.bincount(self.unit, own)[self.unit] for own in (held, pull))
+        return np.minimum(1 + held / np.where(pull > 0, pull, np.inf), MOST_MAGNIFIED)
+
+    def pair_variance(self, loss: Loss, sensitivity: Array) -> float:
         """What the rows' effect on each other's predictions adds, given the statistic's derivative in each η."""
         if not self.left.size:
             return 0.0
+        sensitivity = sensitivity * self._magnified(loss)
         left = (self.left - np.average(self.left, axis=0, weights=np.abs(sensitivity) + 1e-300)) * sensitivity[:, None]
         right, copies, together = self.right, self.copies, self.unit if self.fold is None else self.fold
         if together is not None:
@@ -138,10 +152,19 @@ def gather(held: HeldOut, *, sample: bool = True) -> Scored:
     if held.units is not None:
         rows = replace(rows, unit=np.unique(unit, return_inverse=True)[1])
     if not folded:
-        return rows
+        return _checked_by_refits(rows)
     fold = np.repeat(np.arange(len(kept)), [len(own[0]) for _, own in kept])
     every = np.column_stack([_predictions(piece, share, rows.keys) for piece, _ in kept])
     return replace(rows, fold=fold, left=every - every.mean(axis=1, keepdims=True), right=np.eye(len(kept))[fold])
+
+
+def _checked_by_refits(rows: Scored) -> Scored:
+    """Shorten the steps of units whose refit moved their own rows much less than one step does."""
+    moved, codes = np.vecdot(rows.left, rows.right), np.arange(len(rows.y)) if rows.unit is None else rows.unit
+    stepped, refitted = (np.bincount(codes, rows.mass * moved * own) for own in (moved, moved + rows.eta - rows.step))
+    share = np.clip(refitted / np.where(stepped > 0, stepped, np.inf), 0, 1)[codes]
+    share = np.where(share < FAR_OFF, share, 1.0)
+    return replace(rows, step=rows.step - (1 - share) * moved, right=rows.right * share[:, None])
 
 
 def _size(block: Block) -> Array:

@@ -187,7 +187,7 @@ def slope_forecast(analysis: Analysis) -> SlopeForecast:
         )
     signal, covariance = _signal(solution), analysis.covariance(analysis.default_kind)
     terms, error = _terms(analysis, signal, covariance.factor), estimation_error(analysis)
-    if not terms.variance > 0:
+    if not (terms.variance > ROUNDING**2 * signal.size and error.mean > 0):
         raise RiskfitError("The model reproduces every outcome, so there is no noise for it to overfit.")
     deflation = terms.unbiased / terms.inflated[0] if analysis.units is None else 1.0
     slopes = max(error.df - 1, 1.0)
