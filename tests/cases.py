@@ -17,6 +17,7 @@ def frames():
         "quine": dataset("MASS", "quine"),
         "grunfeld": grunfeld,
         "elecdaily": dataset("fpp2", "elecdaily").assign(day=lambda d: np.arange(len(d))),
+        "indo": dataset("medicaldata", "indo_rct")[["outcome", "rx", "age", "site"]],
         "engel": dataset("quantreg", "engel"),
         "housing": dataset("MASS", "housing"),
         "boston": dataset("MASS", "Boston"),

@@ -41,10 +41,32 @@ def test_other_cluster_cases():
     close(rf.fit(MODELS["logistic"][1], DATA["birthwt"], loss="logistic", cluster="age").table("CR0").se, r["logistic"])
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "terms", "weights"),
+    [
+        ("plain", "value + capital", ["value", "capital"], None),
+        ("weighted", "value + capital", ["value", "capital"], DATA["grunfeld"].year % 4 + 1),
+        ("years", "poly(value, 2) + capital + C(year)", "poly(value, 2)", None),
+    ],
+)
+def test_joint_tests_with_few_clusters(name, right, terms, weights):
+    test = rf.fit(f"invest ~ {right}", DATA["grunfeld"], cluster="firm", weights=weights).test(terms)
+    close([test.statistic, test.df_denominator, test.p], from_r()["clusters"]["tests"][name])
+
+
+def test_a_contrast_and_a_logistic_fit_with_few_clusters():
+    r = from_r()["clusters"]
+    gap = rf.fit("invest ~ value + capital", DATA["grunfeld"], cluster="firm").derive("value - capital")
+    close([gap.low, gap.high], r["contrast"])
+    table = rf.fit("outcome ~ rx + age", DATA["indo"], loss="logistic", cluster="site").table()
+    close([table.se, table.df], [r["working"]["se"], r["working"]["df"]], 1e-5)
+
+
 def test_newey_west_in_any_row_order():
     shuffled = DATA["elecdaily"].sample(frac=1, random_state=0)
     fit = rf.fit("Demand ~ WorkDay + Temperature + I(Temperature^2)", shuffled, time="day")
-    close(fit.table().se, from_r()["hac"]["5"])
+    close(fit.table("HAC").se, from_r()["hac"]["5"])
+    close(rf.fit(fit.to_dict()["model"], shuffled, time="day", lag=12).table().se, from_r()["hac"]["12"])
     for lag, se in from_r()["hac"].items():
         close(np.sqrt(np.diag(fit.cov("HAC", lag=int(lag)))), se)
 

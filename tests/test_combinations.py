@@ -53,8 +53,11 @@ def check_cell(name, penalty, rows, path):
         == pytest.approx(np.average(per_row.loss, weights=mass))
     )
     assert per_row.leverage @ DATA.get(options.get("counts"), np.ones(len(DATA))) == pytest.approx(fit.effective_df)
+    held = per_row.loo_loss.notna()
+    assert held.tolist() == [rows != "time" or at >= 48 for at in range(len(DATA))]
+    assert np.average(per_row.loo_loss[held], weights=mass[held]) == pytest.approx(risk.value)
+    assert 0 < fit.regret().estimation.value < risk.value
     if penalty != "tuned":
-        assert np.average(per_row.loo_loss, weights=mass) == pytest.approx(risk.value)
         assert fit.risk("cv").value == pytest.approx(risk.value, rel=0.15)
     close(np.sqrt(np.diag(fit.cov())), table.se)
     assert fit.hessian.shape == fit.score_cov.shape == fit.cov("model").shape

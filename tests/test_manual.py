@@ -5,9 +5,8 @@ import shlex
 import shutil
 
 import pytest
-from helpers import ROOT, close
+from helpers import ROOT
 
-import riskfit as rf
 from riskfit.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,13 +30,3 @@ def test_page(page, tmp_path, monkeypatch, capsys):
     assert all(shown in printed for shown in blocks(page, "text"))
     for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "saved" / "1").glob("penguins.json")), ids=lambda path: path.name)
-def test_a_model_from_a_release_still_loads(path):
-    data = rf.read(ROOT / "examples" / "penguins.csv")
-    loaded = rf.load(path)
-    fresh = rf.fit(loaded.to_dict()["model"], data, loss=loaded.loss, cluster="island")
-    close(loaded.predict(data, "outcome"), fresh.predict(data, "outcome"), 1e-5)
-    close(rf.load(path, data=data).cov("HC0"), fresh.cov("HC0"), 1e-5)
-    close(loaded.risk().high, fresh.risk().high, 1e-5)

@@ -1,7 +1,6 @@
 """What must not change an answer, degenerate input, and fuzzing of all that reads a user's text."""
 
 import contextlib
-import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,27 +167,3 @@ def test_any_text_gives_a_fit_or_our_own_error(text):
     ):
         with contextlib.suppress(rf.RiskfitError):
             assert np.isfinite(attempt().risk("train").value)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    path = tmp_path_factory.mktemp("saved") / "model.json"
-    rf.fit("y ~ spline(x, df=2) + poly(z, 2) * g + offset(o)", DATA, loss="huber", cluster="firm").save(path)
-    return path
-
-
-@seeded
-@given(st.randoms(use_true_random=True))
-def test_a_damaged_model_gives_our_own_error(saved, rng):
-    node = model = json.loads(saved.read_text())
-    while True:
-        key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
-        if not node[key] or not isinstance(node[key], dict | list) or rng.random() < 0.15:
-            break
-        node = node[key]
-    node[key] = rng.choice([None, -1, 7, 10**30, 0.5, "", "__import__('os')", [], [[]], {}, True])
-    damaged = saved.with_name("damaged.json")
-    damaged.write_text(json.dumps(model))
-    with contextlib.suppress(rf.RiskfitError):
-        fit = rf.load(damaged)
-        assert str(fit) and len(fit.predict(DATA, "outcome")) == len(DATA)

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from riskfit import persistence
 from riskfit.attaching import attached
 from riskfit.data.table import Source, is_frame
 from riskfit.errors import RiskfitError, choice, unknown, whole
@@ -23,6 +22,7 @@ from riskfit.penalties import as_penalty
 from riskfit.result import new_data
 from riskfit.result.comparison import Comparison
 from riskfit.result.fit import Fit
+from riskfit.result.loading import load_whole
 from riskfit.runtime import quiet
 from riskfit.selection.recipe import Candidate, Recipe, plan, run, shared_inputs, source_of
 from riskfit.state import State
@@ -204,7 +204,7 @@ def load(path: str | os.PathLike[str], data: Any = None, **arrays: Any) -> Fit:
     """
     for name in arrays:
         choice("option of load", name, ["weights", "counts", "offset", "cluster", "time"])
-    state = persistence.load(path)
+    state = load_whole(path)
     if data is None:
         return Fit(state)
     if not state.estimator.model.loss.predicts:

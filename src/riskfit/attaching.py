@@ -17,7 +17,7 @@ from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference.analysis import Analysis
 from riskfit.inference.resampling import Refit, View
-from riskfit.inference.rowwise import fingerprint
+from riskfit.inference.rowwise import fingerprint, fingerprint_of
 from riskfit.linalg import Array
 from riskfit.runtime import quiet
 from riskfit.selection.recipe import request_of, run
@@ -32,14 +32,9 @@ def attached(state: State, source: Source, name: str) -> State:
     """The state with an analysis of its saved solution. `name` is the model's, for a message."""
     estimator, recipe = state.estimator, state.recipe
     bound = bind(estimator.design, source, request_of(recipe), learn=False)
-    found = bound.data.sum(
-        lambda raw: fingerprint(raw, estimator.model.eta(estimator.coordinates.block(raw), estimator.theta))
-    )
-    expected = state.facts.fingerprint
-    if found.shape != expected.shape or not (np.abs(found - expected) <= SAME_ROWS * expected[:, 1:]).all():
-        raise RiskfitError(
-            f"This is not the data that {name} was fitted on. For other rows, use predict or risk(data=...)."
-        )
+    # All but the first sum are of the rows alone.
+    if not _agrees(bound.data.sum(lambda raw: fingerprint(raw, raw.y))[1:], state.facts.fingerprint[1:]):
+        raise _other_data(name)
     problem = pose(bound, estimator.model, state.winner.penalty)
     strength = 0.0 if problem.penalty is None else state.facts.strength or 0.0
     problem = replace(problem, strength=strength, smoothing=tuple(state.facts.smoothing.values()))
@@ -53,21 +48,36 @@ def attached(state: State, source: Source, name: str) -> State:
     def search(view: View) -> Solution:
         return repeated()(view)
 
-    analysis = Analysis(_saved_solution(problem, state), recipe.lag, recipe.seed, search if state.facts.tuned else None)
+    analysis = Analysis(
+        _saved_solution(problem, state, name), recipe.lag, recipe.seed, search if state.facts.tuned else None
+    )
     return replace(state, analysis=analysis)
 
 
-def _saved_solution(problem: Problem, state: State) -> Solution:
+def _saved_solution(problem: Problem, state: State, name: str) -> Solution:
     """The solver starts at the saved coefficients, and supplies what a file does not hold, such as subgradients."""
     estimator = state.estimator
     beta = np.nan_to_num(estimator.coefficients)
     solution = solve(replace(problem, start=_theta_of(problem.coordinates, beta), pilot=None))
     if problem.penalty is not None and problem.penalty.radius and solution.scores is not None:
         solution = solve_in_ball(problem, problem.penalty.radius)  # a kinked loss has many solutions at that strength
-    theta = _theta_of(solution.coordinates, beta)
-    if not np.allclose(solution.coordinates.coefficients(theta), beta, 1e-9, 1e-12 * np.abs(beta).max()):
-        theta = solution.theta
-    return replace(solution, problem=replace(solution.problem, start=problem.start), theta=theta)
+    solution = replace(solution, problem=replace(solution.problem, start=problem.start))
+    saved = replace(solution, theta=_theta_of(solution.coordinates, beta))
+    # `assess` keeps another library's coefficients, but the sums of the exact solution.
+    for own in (saved, solution):
+        if _agrees(fingerprint_of(own), state.facts.fingerprint):
+            return own
+    raise _other_data(name)
+
+
+def _agrees(found: Array, expected: Array) -> bool:
+    return found.shape == expected.shape and bool((np.abs(found - expected) <= SAME_ROWS * expected[:, 1:]).all())
+
+
+def _other_data(name: str) -> RiskfitError:
+    return RiskfitError(
+        f"This is not the data that {name} was fitted on. For other rows, use predict or risk(data=...)."
+    )
 
 
 def _theta_of(coordinates: Coordinates, beta: Array) -> Array:

@@ -6,7 +6,8 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -86,8 +87,29 @@ def to_text(state: State) -> str:
     return f'{text[:-1]}, "sha256": "{_digest(text)}"}}\n'
 
 
-def from_text(text: str | bytes, name: str) -> State:
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Whatever goes wrong inside is put down to the saved model."""
     try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        AssertionError,
+        StopIteration,
+    ) as error:
+        cause = f"it is damaged or incomplete ({type(error).__name__}: {error})"
+        if isinstance(error, RiskfitError):
+            cause = str(error).rstrip(".")
+        raise RiskfitError(f"Cannot load {name} as a model: {cause}.") from None
+
+
+def from_text(text: str | bytes, name: str) -> State:
+    with reading(name):
         saved = json.loads(text, object_hook=_revived)
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise RiskfitError("it was not written by riskfit's save")
@@ -98,21 +120,6 @@ def from_text(text: str | bytes, name: str) -> State:
         if saved["sha256"] != _digest(text):
             raise RiskfitError("it has been changed since it was saved")
         return _state(from_version_1(saved) if saved["version"] == 1 else saved)
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-        AssertionError,
-    ) as error:
-        cause = (
-            str(error).rstrip(".")
-            if isinstance(error, RiskfitError)
-            else f"it is damaged or incomplete ({type(error).__name__}: {error})"
-        )
-        raise RiskfitError(f"Cannot load {name} as a model: {cause}.") from None
 
 
 def _plain(value: Any) -> Any:

@@ -58,7 +58,7 @@ class Unshrunk(NamedTuple):
 
 
 def _closed_form(method: str) -> Callable[[Analysis, State], float]:
-    return lambda analysis, _: closed_form_risk(analysis.solution, analysis.rows, method)
+    return lambda analysis, _: closed_form_risk(analysis, method)
 
 
 def _contrast_df(analysis: Analysis, state: State) -> ContrastDf:
@@ -68,18 +68,17 @@ def _contrast_df(analysis: Analysis, state: State) -> ContrastDf:
 
 SUMMARIES: dict[str, Callable[[Analysis, State], Any]] = {
     **{method: _closed_form(method) for method in ("train", "trace", "cp", "gcv")},
-    "covariance": lambda analysis, _: analysis.covariance(analysis.default_kind),
+    "covariance": lambda analysis, _: analysis.default_covariance,
     "unshrunk": lambda analysis, _: Unshrunk.of(analysis),
     "contrast_df": _contrast_df,
     "risk": lambda analysis, _: analysis.risk(analysis.units),
     "estimation": lambda analysis, _: estimation_error(analysis),
     "slope": lambda analysis, _: slope_forecast(analysis),
     "constant": lambda analysis, _: analysis.constant_risk(),
-    "criteria": lambda analysis, _: information_criteria(analysis.solution, analysis.rows),
+    "criteria": lambda analysis, _: information_criteria(analysis),
     "noise": lambda analysis, _: learn_noise(analysis.solution, analysis.held_out(analysis.units)),
     "typical": lambda analysis, _: typical_values(analysis.bound),
 }
-_WITHOUT_A_PASS = ("train", "trace", "cp", "gcv")
 # Rows × coefficients². Up to this size the twin is fitted at once, so that predictions never need the rows again.
 TWIN_AT_ONCE = 1e9
 
@@ -99,7 +98,7 @@ class State:
     def of(recipe: Recipe, result: Result) -> State:
         analysis, problem = result.analysis, result.analysis.solution.problem
         bound, penalty = analysis.bound, problem.penalty
-        summaries: dict[str, Any] = {"covariance": analysis.covariance(analysis.default_kind)}
+        summaries: dict[str, Any] = {"covariance": analysis.default_covariance}
         smoothing = {term: strength for (term, _), strength in zip(problem.roughness, problem.smoothing, strict=True)}
         facts = Facts(
             n=bound.census.n,
@@ -140,6 +139,13 @@ class State:
         self.analysis.check_unchanged()
         return self.analysis
 
+    def _needs_a_pass(self, name: str) -> bool:
+        if name == "trace":
+            return self.facts.new == "cluster"
+        if name == "estimation":
+            return self.facts.tuned
+        return name not in ("train", "cp", "gcv")
+
     def _compute(self, name: str, analysis: Analysis) -> None:
         try:
             self.summaries[name] = quiet(SUMMARIES[name])(analysis, self)
@@ -148,7 +154,7 @@ class State:
 
     def summary(self, name: str) -> Any:
         if name not in self.summaries:
-            self._compute(name, self.analysis if self.analysis is not None and name in _WITHOUT_A_PASS else self.rows())
+            self._compute(name, self.rows() if self.analysis is None or self._needs_a_pass(name) else self.analysis)
         found = self.summaries[name]
         if isinstance(found, RiskfitError):
             raise RiskfitError(str(found))

@@ -13,7 +13,7 @@ models <- list(
   spline = lm(accel ~ ns(times, df = 7), load("mcycle")),
   weighted = lm(rate ~ factor(District) + Group + Age, insurance, weights = Holders),
   logistic = glm(low ~ poly(age, 2) + log(lwt) + factor(race) + smoke, binomial, birthwt, control = tight),
-  weighted_logistic = glm(low ~ lwt + factor(race) + smoke, binomial, birthwt, weights = age / mean(age), control = tight),
+  weighted_logistic = glm(low ~ lwt + factor(race) + smoke, quasibinomial, birthwt, weights = age / mean(age), control = tight),
   offset = glm(Claims ~ factor(District) + Group + Age + offset(log(Holders)), poisson, insurance, control = tight),
   poisson = glm(terms(Days ~ Eth * Sex + Age + Lrn, keep.order = TRUE), poisson, quine, control = tight))
 describe <- function(m) {
@@ -33,6 +33,17 @@ clustered <- function(m) sapply(c("CR0", "CR1", "CR2", "CR3"), function(k) {
 plain <- lm(invest ~ value + capital, grunfeld)
 dummies <- lm(invest ~ value + capital + firm, grunfeld)
 dummies_test <- coef_test(dummies, vcovCR(dummies, grunfeld$firm, "CR2"), test = "Satterthwaite")[2:3, ]
+hotelling <- function(m, cluster, pattern) {
+  test <- Wald_test(m, constrain_zero(pattern, reg_ex = TRUE), vcovCR(m, cluster, "CR2", inverse_var = FALSE), test = "HTZ")
+  c(test$Fstat, test$df_denom, test$p_val)
+}
+weighted <- lm(invest ~ value + capital, grunfeld, weights = w)
+years <- lm(invest ~ poly(value, 2) + capital + factor(year), grunfeld)
+contrast <- linear_contrast(plain, vcovCR(plain, grunfeld$firm, "CR2"), matrix(c(0, 1, -1), 1))
+# CR2 for a logistic fit is that of its last least squares step, on rows scaled by the root of their variance.
+indo <- load("indo"); trial <- glm(outcome ~ rx + age, binomial, indo, control = tight); root <- sqrt(trial$weights)
+working <- lm(I(root * (trial$linear.predictors + trial$residuals)) ~ 0 + I(root * model.matrix(trial)))
+working_test <- coef_test(working, vcovCR(working, indo$site, "CR2"), test = "Satterthwaite")
 demand <- lm(Demand ~ WorkDay + Temperature + I(Temperature^2), load("elecdaily"))
 boston <- load("boston"); x <- as.matrix(boston[names(boston) != "medv"])
 net <- function(y, family, alpha) as.vector(coef(glmnet(x, y, family, alpha = alpha, lambda = 0.05, thresh = 1e-20, maxit = 1e7)))
@@ -43,7 +54,10 @@ curve <- nls(rate ~ vmax * conc / (k + conc), load("puromycin"), list(vmax = 200
 
 jsonlite::write_json(list(
   models = lapply(models, describe),
-  clusters = list(plain = clustered(plain), weighted = clustered(lm(invest ~ value + capital, grunfeld, weights = w)),
+  clusters = list(plain = clustered(plain), weighted = clustered(weighted),
+    tests = list(plain = hotelling(plain, grunfeld$firm, "value|capital"), years = hotelling(years, grunfeld$firm, "poly"),
+                 weighted = hotelling(lm(invest ~ value + capital, grunfeld, weights = year %% 4 + 1), grunfeld$firm, "value|capital")),
+    contrast = c(contrast$CI_L, contrast$CI_U), working = list(se = working_test$SE, df = working_test$df_Satt),
     dummies = list(se = dummies_test$SE, df = dummies_test$df_Satt),
     two_way = sqrt(diag(vcovCL(plain, ~ firm + year, type = "HC0", cadjust = FALSE))),
     logistic = sqrt(diag(vcovCL(models$logistic, birthwt$age, type = "HC0", cadjust = FALSE)))),

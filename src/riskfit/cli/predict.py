@@ -30,14 +30,14 @@ def command(
     json: Json = False,
 ) -> None:
     """Predict from a saved model: one row for each row of the data, in order."""
-    from riskfit import persistence
     from riskfit.data.files.writing import flatten, write_csv, write_frames
     from riskfit.result import new_data
+    from riskfit.result.loading import load_whole
 
     if json and output:
         raise RiskfitError("--json prints the predictions, so it cannot go with --output.")
     inputs.check_outputs([model, data], [output])
-    state = persistence.load(model)
+    state = load_whole(model)
     with inputs.opened(data, reading) as given:
         source = new_data.new_source(state, given, with_outcome=False)
         found = new_data.predictions(

@@ -16,6 +16,7 @@ from riskfit.solvers.lasso import on_working_set
 from riskfit.solvers.runs import Minimum
 
 ON_KINK = 1e-8  # a residual below this share of the outcome's spread is the solver's tolerance
+BETWEEN_SLOPES = 1e-3  # only a row on the kink has a subgradient this far from both slopes
 
 
 def minimise_kinked(objective: Objective, start: Array, known: Sums | None) -> Minimum:
@@ -43,19 +44,21 @@ def smoothed(objective: Objective, theta: Array, duals: Array) -> tuple[Objectiv
     """Give a kinked loss the solver's subgradients, and a kernel's bandwidth by Silverman's rule."""
     loss, block = objective.model.loss, objective.data.gather()
     assert isinstance(loss, Kinked)
-    residual = loss.kink(block.y).at - objective.model.eta(block, theta)
-    model = replace(objective.model, loss=replace(loss, bandwidth=_bandwidth(block, residual)))
+    at, low, high = loss.kink(block.y)
+    residual = at - objective.model.eta(block, theta)
+    between = np.minimum(duals - low, high - duals) > BETWEEN_SLOPES * (high - low)
+    model = replace(objective.model, loss=replace(loss, bandwidth=_bandwidth(block, residual, between)))
     scores = ByRow.of(block.keys, -duals)
     return replace(
         objective, model=model, data=objective.data.map(lambda rows: replace(rows, score=scores.find(rows)[1]))
     ), scores
 
 
-def _bandwidth(block: Block, residual: Array) -> float:
+def _bandwidth(block: Block, residual: Array, on_kink: Array) -> float:
     """No step of this uses a mean or a maximum where one wild outcome could move it."""
     deviations = np.abs(block.y - np.median(block.y))
     scale = float(np.median(deviations[deviations > 0])) if deviations.any() else float(abs(block.y[0])) or 1.0
-    off_kink = np.abs(residual) > ON_KINK * scale + 1e-11 * np.abs(block.y)
+    off_kink = ~on_kink & (np.abs(residual) > ON_KINK * scale + 1e-11 * np.abs(block.y))
     spread = ON_KINK * scale
     if off_kink.any():
         rest, mass = residual[off_kink], block.masses[off_kink]

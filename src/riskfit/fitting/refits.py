@@ -21,6 +21,8 @@ TOLERANCE = 1e-13
 MOST_TOGETHER = 4_000_000  # cells of Hessians held at once
 FEWEST_GROUPS = 10  # however costly a refit is, since larger groups would make the risk too gloomy
 CROWDED = 0.3  # an L1 penalty's active columns to a row, beyond which one step is off by more than 2%
+RARE_SHARE = 0.25  # one row holds this much of a rare column's variance, and can supply this much of its penalty
+RARE_COLUMNS = 0.05  # to a row, beyond which rare columns that wait to enter bear on the risk
 
 
 def shares_passes(solution: Solution) -> bool:
@@ -79,13 +81,32 @@ def kernel_fails(solution: Solution) -> bool:
     return bool(df > 0.35 * solution.n or (0 < tail < 0.4 and solution.n * tail <= 1.501 * df))
 
 
+def _rare_columns_wait(solution: Solution) -> bool:
+    """Whether many columns at 0 could enter when one row leaves. One step sees only the active columns."""
+    problem = solution.problem
+    waiting = np.setdiff1d(problem.coordinates.kept, solution.coordinates.kept)
+    if len(waiting) <= RARE_COLUMNS * solution.n:
+        return False
+    moments = problem.raw.sum(lambda raw: np.array([raw.X.tdot(raw.masses), raw.X.squares(raw.masses)]))
+    (mean, square), ranges = moments / solution.n, problem.bound.design.ranges()
+    farthest = np.maximum(ranges.high - mean, mean - ranges.low)
+    rare = (farthest**2 > RARE_SHARE * solution.n * (square - mean**2)) & (square > mean**2)
+    pull = farthest * np.sqrt(solution.sums.squared_slope / solution.n)
+    near = pull > RARE_SHARE * np.asarray(problem.in_columns.l1)[: len(pull)]
+    return bool(np.count_nonzero((rare & near)[waiting]) > RARE_COLUMNS * solution.n)
+
+
+def is_crowded(solution: Solution) -> bool:
+    """Whether so many columns would enter or leave an L1 fit that one step, which holds them, is far off."""
+    if solution.objective.l1 is None:
+        return False
+    active = np.sum(solution.inverse.matrix * solution.sums.curvature)
+    return bool(active > CROWDED * solution.n * max(solution.model.outputs, 1)) or _rare_columns_wait(solution)
+
+
 def one_step_fails(solution: Solution) -> bool:
     """Whether one step is far off for most rows, so that all must be refitted."""
-    if solution.objective.l1 is not None:
-        active = np.sum(solution.inverse.matrix * solution.sums.curvature)
-        if active > CROWDED * solution.n * max(solution.model.outputs, 1):
-            return True
-    return kernel_fails(solution)
+    return is_crowded(solution) or kernel_fails(solution)
 
 
 def refit_groups(solution: Solution, rows: Block, groups: list[Array]) -> Array:

@@ -26,7 +26,7 @@ from riskfit.inference.estimates import Spread
 from riskfit.inference.estimator import Estimator
 from riskfit.inference.held_out import HeldOut
 from riskfit.inference.resampling import Refit, View
-from riskfit.inference.rowwise import OneStep, Rowwise, fingerprint, held_rows, leave_rows_out, overlaid
+from riskfit.inference.rowwise import OneStep, Rowwise, fingerprint_of, held_rows, leave_rows_out, overlaid
 from riskfit.inference.units import TimeBlocks, Units, UnitsOut, default_lag, leave_units_out, leaving_job, units_of
 from riskfit.inference.wald import Wald
 from riskfit.linalg import Array
@@ -94,12 +94,11 @@ class Analysis:
     def diagnostics(self) -> list[Diagnostic]:
         return list(diagnose(self.solution, self.estimator, self.rows, self.units, self.units_out))
 
-    def check_unchanged(self, expected: Array | None = None) -> None:
+    def check_unchanged(self) -> None:
         """A later pass must find the rows that were fitted."""
-        solution, expected = self.solution, self.rows.fingerprint if expected is None else expected
+        expected = self.rows.fingerprint
         try:
-            rows = self.bound.data if solution.averager is not None else solution.problem.raw
-            found = replace(rows).sum(lambda raw: fingerprint(raw, solution.eta(raw)))
+            found = fingerprint_of(self.solution)
         except IndexError:
             found = None
         if (
@@ -116,6 +115,20 @@ class Analysis:
         if "time" in self.bound.units:
             return "EWC" if self.lag is None else "HAC"
         return "CR2" if "cluster" in self.bound.units else "HC3"
+
+    @cached_property
+    def default_covariance(self) -> Covariance:
+        return self.covariance(self.default_kind)
+
+    @cached_property
+    def trace(self) -> float:
+        """tr(jk⁻¹) / n, where j allows for clusters or time."""
+        if self.units is None:
+            return self.rows.trace
+        found = self.default_covariance if isinstance(self.units, TimeBlocks) else self.covariance("CR0")
+        return float(
+            np.sum(found.matrix * self.solution.objective.penalised(self.solution.sums.hessian)) / self.solution.n
+        )
 
     def covariance(self, kind: str, lag: int | None = None) -> Covariance:
         kind = choice("kind of covariance", kind, KINDS)
@@ -195,9 +208,12 @@ class Analysis:
         return self.folded(units) if self.tuned else self.one_step(units)
 
     def risk(self, units: Units | None) -> Spread:
-        held, loss = self.held_out(units), self.solution.model.loss
-        moments = self.rows_refitted.moments if units is None and not self.tuned else held.moments(loss.value)
-        return moments.spread(held.pair_variance, floor=loss.floor)
+        key = ("risk", units)
+        if key not in self._known:
+            held, loss = self.held_out(units), self.solution.model.loss
+            moments = self.rows_refitted.moments if units is None and not self.tuned else held.moments(loss.value)
+            self._known[key] = moments.spread(held.pair_variance, floor=loss.floor)
+        return self._known[key]
 
     def constant_risk(self) -> float:
         """The new-data risk of the intercept alone, with any offset."""
@@ -218,7 +234,7 @@ class Analysis:
         return leave_units_out(solution, self.units).held_out.moments(solution.model.loss.value).mean
 
     @cached_property
-    def _held_by_row(self) -> ByRow:
+    def held_by_row(self) -> ByRow:
         """Each scored row's held-out loss and prediction, averaged over its copies."""
         loss = self.solution.model.loss
 
@@ -234,7 +250,7 @@ class Analysis:
         solution, loss, units = self.solution, self.solution.model.loss, self.units
         one = OneStep(solution, solution.working(block))
         if self.tuned or isinstance(units, TimeBlocks):
-            rows, values = self._held_by_row.find(block)
+            rows, values = self.held_by_row.find(block)
             held = np.full((len(block), values.shape[1]), np.nan)
             held[rows] = values
         else:
@@ -252,7 +268,7 @@ class Analysis:
     def row_job(self) -> Callable[[Block], list[Array]]:
         """`row_results`, ready to be summed: what its blocks share is computed first."""
         if self.tuned or isinstance(self.units, TimeBlocks):
-            _ = self._held_by_row
+            _ = self.held_by_row
         return lambda block: [self.row_results(block)]
 
     @property

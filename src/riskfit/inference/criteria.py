@@ -9,12 +9,13 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.errors import RiskfitError
 from riskfit.fitting.solution import Solution
-from riskfit.inference.rowwise import Rowwise
+from riskfit.inference.analysis import Analysis
 from riskfit.linalg import Array
 from riskfit.objective.local import times
 
 
-def information_criteria(solution: Solution, rows: Rowwise) -> dict[str, float]:
+def information_criteria(analysis: Analysis) -> dict[str, float]:
+    solution, rows = analysis.solution, analysis.rows
     loss, n = solution.model.loss, solution.n
     if loss.likelihood(1.0, 0.0, n) is None:
         raise RiskfitError(f"The {loss.name} loss is not a likelihood, so it has no AIC, BIC or TIC. Use risk().")
@@ -27,7 +28,7 @@ def information_criteria(solution: Solution, rows: Rowwise) -> dict[str, float]:
     likelihood = loss.likelihood(rows.limit_loss, float(solution.data.sum(constant)), n)
     assert likelihood is not None
     deviance, count = -2 * likelihood.log, rows.df + likelihood.extra
-    trace = rows.trace * n * likelihood.per_loss + likelihood.extra
+    trace = analysis.trace * n * likelihood.per_loss + likelihood.extra
     return {
         "aic": float(deviance + 2 * count),
         "bic": float(deviance + np.log(n) * count),
@@ -35,11 +36,12 @@ def information_criteria(solution: Solution, rows: Rowwise) -> dict[str, float]:
     }
 
 
-def closed_form_risk(solution: Solution, rows: Rowwise, method: str) -> float:
+def closed_form_risk(analysis: Analysis, method: str) -> float:
+    solution, rows = analysis.solution, analysis.rows
     if method == "train":
         return rows.train
     if method == "trace":
-        return rows.train + rows.trace
+        return rows.train + analysis.trace
     if not solution.model.loss.quadratic:
         raise RiskfitError(f'"{method}" is for squared loss alone. Use "loo".')
     share = np.float64(rows.df / solution.n)

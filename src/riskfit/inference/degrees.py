@@ -83,7 +83,7 @@ class SandwichMoments:
 
 @dataclass(frozen=True, eq=False)
 class ContrastDf:
-    """Exact degrees of freedom: of any contrasts in a small model, and of each term's test in a large one."""
+    """Exact degrees of freedom: of each term's test, and in a small model, of any contrasts."""
 
     moments: SandwichMoments | None
     terms: Mapping[str, float]
@@ -93,10 +93,11 @@ def diffuse_leverage(solution: Solution, df: float) -> float:
     """The mean leverage beyond the widest term's. Columns of 0 and 1 count as one term, since they may be a factor."""
     design, widest = solution.problem.bound.design, 1
     if solution.averager is not None:
-        ranges = design.ranges()
-        indicators = int(np.count_nonzero((ranges.low == 0) & (ranges.high == 1)))
-        dummies = sum(group.stop - group.start for group in design.groups if group.has_factor)
-        widths = [group.stop - group.start for group in design.groups]
+        ranges, groups, kept = design.ranges(), design.groups, np.zeros(len(design.names), bool)
+        kept[solution.coordinates.kept] = True
+        widths = [int(kept[group.start : group.stop].sum()) for group in groups]
+        indicators = int(np.count_nonzero((ranges.low == 0) & (ranges.high == 1) & kept))
+        dummies = sum(width for width, group in zip(widths, groups, strict=True) if group.has_factor)
         widest = design.intercept + max(indicators - dummies, *widths)
     return max(df / outputs_of(solution) - widest, 0.0) / solution.n
 
@@ -194,7 +195,7 @@ class RowShares:
     def contrasts(self, terms: Mapping[str, Array]) -> ContrastDf:
         """`terms` has each term's contrasts, one to a row."""
         solution, root = self.solution, self.solution.leverage_inverse.root
-        size = root.shape[1]
+        size, tests = root.shape[1], dict(zip(terms, self._tests(list(terms.values())), strict=True))
         # With fewer numbers in the rows than in the moments, a saved model could give the rows away.
         if size <= MOST_MOMENTS and solution.n * size > comb(size + 3, 4):
 
@@ -204,19 +205,28 @@ class RowShares:
                 return (grams.T * local.block.counts) @ grams
 
             found = self._sum(products, size**2).reshape([size] * 4)
-            return ContrastDf(SandwichMoments.of(root, root.T @ self._middle @ root, found), {})
-        return ContrastDf(None, dict(zip(terms, self._tests(list(terms.values())), strict=True)))
+            return ContrastDf(SandwichMoments.of(root, root.T @ self._middle @ root, found), tests)
+        return ContrastDf(None, tests)
 
     def _tests(self, terms: Sequence[Array]) -> list[float]:
+        """The degrees of freedom of each term's test.
+
+        A level of few rows has a t of heavy tails, which decides a joint test. So m² counts as m² / (1 − m),
+        which gives a level of k rows its k − 1 degrees of freedom.
+        """
         bread, directions = self.solution.leverage_inverse.matrix, []
         for contrasts in terms:
             values, vectors = np.linalg.eigh(contrasts @ self._variance @ contrasts.T)
             directions.append(bread @ contrasts.T @ vectors / np.sqrt(values))
 
         def variances(local: Local, leverage: Array) -> Array:
-            factors = (self._factors(local, own) for own in directions)
-            grams = (own @ own.mT for own in factors)
-            totals = [np.square(own).sum(axis=(1, 2)) + np.einsum("nkk->n", own) ** 2 for own in grams]
+            totals = []
+            for own in directions:
+                factors = self._factors(local, own)
+                grams = factors @ factors.mT
+                shares = np.einsum("nkk->n", grams)
+                left = np.maximum(1 - shares / grams.shape[1], 0.5)  # as in a level of two rows
+                totals.append((np.square(grams).sum(axis=(1, 2)) + shares**2) / left)
             return np.array(totals) @ local.block.counts
 
         if not terms:

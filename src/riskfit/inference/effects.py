@@ -40,20 +40,34 @@ def typical_values(bound: Bound) -> Array:
     return np.quantile(found[:, 1:], 0.5, axis=0, weights=found[:, 0], method="inverted_cdf")
 
 
-def effect_grids(design: Design, medians: Array) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Numbers are held at these values, and factors at their commonest level."""
+def mid_range(design: Design) -> Array:
+    """What stands in for the medians where only the ranges are known, as in format version 1."""
     assert design.seen is not None
-    spans = dict(zip(design.numeric, zip(design.seen.low, design.seen.high, strict=True), strict=True))
-    typical: dict[str, Any] = dict(zip(design.numeric, medians, strict=True))
-    grids: dict[str, Any] = {name: np.linspace(low, high, POINTS) for name, (low, high) in spans.items()}
-    for atom in getattr(design, "atoms", ()):
-        if atom.is_factor and isinstance(tree := atom.trees[0], Name):
-            commonest = np.argsort(-atom.shares, kind="stable")[:MOST_LEVELS]
-            typical[tree.name], grids[tree.name] = (
-                atom.levels[commonest[0]],
-                [atom.levels[at] for at in np.sort(commonest)],
-            )
-    typical |= {name: "" for name in design.labelled if name not in typical}  # only compared with some text
+    low, high = design.seen.low, design.seen.high
+    return np.where((low == 0) & (high == 1), 0.0, low / 2 + high / 2)
+
+
+def _factors(design: Design) -> dict[str, Any]:
+    """The inputs that are factors as they stand, with their atoms."""
+    atoms = getattr(design, "atoms", ())
+    return {atom.trees[0].name: atom for atom in atoms if atom.is_factor and isinstance(atom.trees[0], Name)}
+
+
+def typical_row(design: Design, numbers: Array) -> dict[str, Any]:
+    """These values of the numeric inputs, and each factor's commonest level."""
+    row: dict[str, Any] = dict(zip(design.numeric, numbers, strict=True))
+    row |= dict.fromkeys(design.labelled, "")  # for one that is only compared with some text
+    return row | {name: atom.levels[np.argmax(atom.shares)] for name, atom in _factors(design).items()}
+
+
+def effect_grids(design: Design, numbers: Array) -> Iterator[tuple[str, pd.DataFrame]]:
+    """For each input, rows that vary it about the `typical_row`."""
+    assert design.seen is not None
+    spans = zip(design.numeric, design.seen.low, design.seen.high, strict=True)
+    grids: dict[str, Any] = {name: np.linspace(low, high, POINTS) for name, low, high in spans}
+    for name, atom in _factors(design).items():
+        grids[name] = [atom.levels[at] for at in np.sort(np.argsort(-atom.shares, kind="stable")[:MOST_LEVELS])]
+    typical = typical_row(design, numbers)
     for name in design.predictors:
         if name in grids:
             yield name, pd.DataFrame(typical | {name: grids[name]})

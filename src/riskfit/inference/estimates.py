@@ -53,12 +53,16 @@ def critical(level: float, df: Any) -> Any:
 def tail_of(largest: Array, n: Any) -> tuple[Any, Any]:
     """A heavy tail's index, and the scale of what values too rare to have been seen add to a mean of n.
 
-    `largest` has the greatest values along its last axis, the smallest of them first, measured from the least.
+    `largest` has the greatest values along its last axis, the smallest of them first, measured from some origin.
     """
     base = largest[..., 0]
     index = np.log(largest[..., 1:] / np.maximum(base, 1e-300)[..., None] + 1e-300).mean(axis=-1)  # Hill's
     index = np.where(base > 0, np.minimum(index, HEAVIEST), 0.0)
     return index, base * TAIL**index * index / n
+
+
+def _unseen(index: Any, scale: Any, level: float) -> Any:
+    return scale * ((1 - level) ** -index - 1)
 
 
 class Spread(NamedTuple):
@@ -93,7 +97,7 @@ class Spread(NamedTuple):
             root = np.cbrt(1 + tilt * (x - tilt / 6))
             return self.value - self.se * 3 * (x - tilt / 6) / (root * root + root + 1)
 
-        unseen = self.tail_scale * ((1 - level) ** -self.tail_index - 1)
+        unseen = _unseen(self.tail_index, self.tail_scale, level)
         return np.clip(end(t), self.floor, self.ceiling), np.clip(end(-t) + unseen, self.floor, self.ceiling)
 
     def at(self, level: float) -> Estimate:
@@ -133,10 +137,10 @@ class Extremes:
         values, weights = np.append(self.values, other.values), np.append(self.weights, other.weights)
         return Extremes(min(self.least, other.least), values, weights)._trimmed()
 
-    def tail(self, mass: float) -> tuple[float, float]:
+    def tail(self, mass: float, origin: float) -> tuple[float, float]:
         if len(self.values) <= TAIL:
             return 0.0, 0.0
-        index, scale = tail_of(self.values - self.least, mass / self.weights[1:].mean())
+        index, scale = tail_of(self.values - origin, mass / self.weights[1:].mean())
         return float(index), float(scale)
 
 
@@ -148,6 +152,7 @@ class Moments:
     scale: float
     sums: Array
     extremes: Extremes
+    serial: float = 1.0  # what autocorrelation multiplies the mean's variance by
 
     @staticmethod
     def of(values: Array, weight: Array | None = None, count: Array | None = None) -> Moments:
@@ -193,10 +198,36 @@ class Moments:
         # A heavy unit draws the mean towards itself. With equal weights the correction is n / (n − 1).
         squares, cubes = self.sums[2, 0] / mass**2, self.sums[3, 0] / mass**3
         correction = squares / max(squares - 2 * cubes + squares**2, 1e-12)
-        variance = max(second, 0.0) * n * (self.scale / mass) ** 2 * correction * inflation + pair_variance
+        variance = (
+            max(second, 0.0) * n * (self.scale / mass) ** 2 * correction * inflation * self.serial + pair_variance
+        )
         skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
         se = float(np.sqrt(variance))
-        return Spread(self.mean, se, skewness, kurtosis, n, floor, np.inf, 1 / squares, *self.extremes.tail(mass))
+        return Spread(
+            self.mean,
+            se,
+            skewness,
+            kurtosis,
+            n,
+            floor,
+            np.inf,
+            1 / squares,
+            *self.extremes.tail(mass, self.extremes.least),
+        )
+
+
+def either_way(up: Moments, down: Moments, pair_variance: float, level: float) -> Estimate:
+    """A mean of differences, from their moments and their negatives'.
+
+    A sample's skewness says little of theirs, so it may only widen the interval; and either tail may be heavy.
+    """
+
+    def reach(moments: Moments) -> float:
+        spread = moments.spread(pair_variance)
+        seen = max(spread._replace(tail_scale=0.0).ends(level)[1], spread.symmetric().ends(level)[1]) - spread.value
+        return float(np.hypot(seen, _unseen(*moments.extremes.tail(moments.sums[1, 0], spread.value), level)))
+
+    return Estimate(up.mean, up.spread(pair_variance).se, up.mean - reach(down), up.mean + reach(up))
 
 
 def pair_variance(products: Array, own: float, n: float) -> float:

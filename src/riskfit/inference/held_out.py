@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from riskfit.data.blocks import Block, Dataset, sum_together
 from riskfit.data.summing import Keyed, sum_in_order
 from riskfit.inference.estimates import Moments
 from riskfit.linalg import Array
+
+MOST_PERSISTENT = 0.8  # a few blocks cannot tell more, and the interval would have no end
 
 
 class Piece(NamedTuple):
@@ -26,6 +28,7 @@ class HeldOut:
     pieces: Sequence[Piece]
     units: Callable[[Block], Array] | None = None  # the clusters or blocks of time, if rows are not independent
     pair_variance: float = 0.0  # of the mean loss
+    in_time: bool = False  # the units are blocks of time, in the order of their codes
 
     def sum(self, function: Callable[[Block, Array], Any]) -> Any:
         return sum_in_order(lambda piece: piece.data.sum(lambda block: function(block, piece.eta(block))), self.pieces)
@@ -53,4 +56,16 @@ def paired_moments(held: Sequence[HeldOut], scores: Callable[[Array, list[Array]
     if units is None:
         return list(found)
     mass, *totals = found.values.T
-    return [Moments.of(total / mass, mass / mass.mean()) for total in totals]
+    return [
+        replace(Moments.of(total / mass, mass / mass.mean()), serial=_serial(total / mass) if held[0].in_time else 1.0)
+        for total in totals
+    ]
+
+
+def _serial(means: Array) -> float:
+    """What a first-order autoregression multiplies a mean's variance by. 2 / n undoes the autocorrelation's bias."""
+    centred = means - means.mean()
+    persistence = np.clip(
+        centred[1:] @ centred[:-1] / (centred @ centred or np.inf) + 2 / len(means), 0, MOST_PERSISTENT
+    )
+    return float((1 + persistence) / (1 - persistence))

@@ -71,7 +71,7 @@ def cross_validate(refit: Refit, views: list[tuple[View, View]], units: Units | 
             pieces.append(scored(refit(fit_view), score_view))
         except NoOptimumError as error:
             raise NoOptimumError(f"One fold cannot be fitted. {error}") from None
-    return HeldOut(pieces, None if units is None else units.of)
+    return HeldOut(pieces) if units is None else units.held_out(pieces)
 
 
 def exact_rows(solution: Solution, known: Rowwise) -> ByRow:

@@ -147,6 +147,12 @@ def fingerprint(block: Block, eta: Array) -> Array:
     return np.array([[(mixer @ part).sum(), (mixer @ np.abs(part)).sum()] for part in parts] + [[mixer.sum()] * 2])
 
 
+def fingerprint_of(solution: Solution) -> Array:
+    """From the rows as they are now, and not as an earlier pass kept them."""
+    rows = solution.problem.raw if solution.averager is None else solution.problem.bound.data
+    return replace(rows).sum(lambda raw: fingerprint(raw, solution.eta(raw)))
+
+
 class _LeftOut(NamedTuple):
     moments: Moments
     products: Any

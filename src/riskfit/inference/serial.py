@@ -18,6 +18,8 @@ from riskfit.objective.local import times
 
 MOST_SEGMENTS = 128  # of time, whose curvatures show how much slow variation the fit has absorbed
 MOST_SEGMENT_CELLS = 2e7
+FEWEST_SUMS = 16
+CLEAR = 2.0  # standard errors of an autocorrelation
 ABSORBED = 1e-6  # a direction with less than this share of its variation left in the residuals has no standard error
 
 
@@ -58,11 +60,20 @@ def _persistence(series: Array) -> float:
 
 
 def cosine_count(scores: Array, slopes: Array) -> int:
-    """As many cosines as lie where a first-order autoregression's spectrum is still near its value at 0."""
-    length = len(scores)
-    persistence = min(max(_persistence(scores), _persistence(slopes), 0.0) + 2 / length, 1.0)
-    flat = length * (1 - persistence) / (3.5 * (1 + persistence))
-    return max(2, int(min(flat, 0.4 * length ** (2 / 3))))
+    """As many cosines as lie where a first-order autoregression's spectrum is still near its value at 0.
+
+    Noise or a short cycle can hide a slow wave from the lag-one autocorrelation. So sums of 2, 4, 8 and more times
+    are looked at too, and count where they are clearly persistent.
+    """
+    count, summed = 0.4 * len(scores) ** (2 / 3), False
+    while not summed or len(scores) >= FEWEST_SUMS:
+        length = len(scores)
+        persistence = min(max(_persistence(scores), _persistence(slopes), 0.0) + 2 / length, 1.0)
+        if not summed or persistence > CLEAR / np.sqrt(length):
+            count = min(count, length * (1 - persistence) / (3.5 * (1 + persistence)))
+        scores, slopes = (own[length % 2 :: 2] + own[length % 2 + 1 :: 2] for own in (scores, slopes))
+        summed = True
+    return max(2, int(count))
 
 
 def _left_in_residuals(solution: Solution, count: int) -> Array:

@@ -52,6 +52,10 @@ class Units:
         """A view of the rows that a fit may use if the chosen units are to be scored."""
         return self.only(~chosen)
 
+    def held_out(self, pieces: Sequence[Piece], pair_variance: float = 0.0) -> HeldOut:
+        """These predictions, with the rows' dependence on each other."""
+        return HeldOut(pieces, self.of, pair_variance, isinstance(self, TimeBlocks))
+
     def folds(self, count: int, seed: int) -> Array:
         """Each unit's fold, or −1."""
         return np.random.default_rng(seed).permutation(self.count) % count
@@ -199,7 +203,7 @@ def leave_units_out(
         piece = Piece(solution.problem.raw, eta, pairs)
     variance = pair_variance(influence.T @ influence, np.square(np.vecdot(influence, influence)).sum(), solution.n)
     refitted = np.setdiff1d(np.concatenate([np.empty(0, int), *groups]), failed)
-    return UnitsOut(HeldOut([piece], units.of, variance), influence, refitted, np.array(failed, int))
+    return UnitsOut(units.held_out([piece], variance), influence, refitted, np.array(failed, int))
 
 
 def _groups_to_refit(solution: Solution, units: Units, decrements: Array) -> list[Array]:

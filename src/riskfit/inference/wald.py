@@ -67,10 +67,10 @@ class Wald:
             return float(covariance.df[used].min() if covariance.df.ndim else covariance.df)
         contrasts, exact = weights @ self.estimator.gradients, self.exact_df()
         contrasts = contrasts / np.abs(contrasts).max(axis=1, keepdims=True)
-        if exact is not None and exact.moments is not None:
-            return min(exact.moments.df_of(contrasts), bound.most)
         if exact is not None and term is not None and term in exact.terms:
             return min(exact.terms[term], bound.most)
+        if exact is not None and exact.moments is not None:
+            return min(exact.moments.df_of(contrasts), bound.most)
         return bound.df_of(contrasts)
 
     def linearised(self, tree: Node, places: list[int]) -> tuple[float, float, Array]:
@@ -140,7 +140,7 @@ class Wald:
                 weights = self.testable(np.array(columns))
             except RiskfitError:
                 continue
-            if len(weights):
+            if len(weights) > 1:
                 found[term] = weights @ self.estimator.gradients
         return found
 

@@ -36,7 +36,7 @@ class Regret:
     @property
     def estimation(self) -> Estimate:
         """Its mean over samples like this one, and the range in which this fit's own is likely to lie."""
-        return self._error.own(self.level)
+        return self._error.own(self.level, self.risk.high - self._risk().floor)
 
     @property
     def best_in_class(self) -> Estimate:
@@ -73,7 +73,7 @@ class Regret:
         own = self._analysis()
         rival = given if isinstance(given, Analysis) else _fit_beside(own, given)
         check_comparable({"the fit": own, "the reference": rival})
-        gap = difference([own, rival], held_alike([own, rival]), [own.solution.model.loss] * 2)
+        gap = difference([own, rival], held_alike([own, rival]), own.solution.model.loss)
         if np.isnan(self.shrinkage):
             raise RiskfitError(
                 "With so many columns, the penalty's cost cannot be told from approximation error. "

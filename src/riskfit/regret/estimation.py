@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from riskfit.data.blocks import Block, ByRow
-from riskfit.data.progress import track
-from riskfit.errors import RiskfitError, number
+from riskfit.errors import number
 from riskfit.inference.analysis import Analysis
 from riskfit.inference.degrees import outputs_of
 from riskfit.inference.estimates import Estimate, Spread, critical
-from riskfit.inference.resampling import scored
 from riskfit.inference.units import TimeBlocks
 from riskfit.linalg import Array
 
 # With this many rows to a coefficient, the formula is more exact than subsampling, downwards too.
 FORMULA_FROM = 50
-SUBSAMPLES = 40
-MOST_SCORED = 20_000
 # Estimation error is about half of the gap from the training risk to the risk, and nears all of it at a leverage of 1.
 MOST_OF_GAP = 0.9
 
@@ -36,10 +31,10 @@ class EstimationError(NamedTuple):
     df: float
     dispersion: float
 
-    def own(self, level: float) -> Estimate:
+    def own(self, level: float, most: float = np.inf) -> Estimate:
         tail = (1 - number("level", level, 0, 1)) / 2
         ends = self.mean * chdtri(self.shape, np.array([1 - tail, tail])) / self.shape
-        return Estimate(self.mean, self.mean * np.sqrt(2 / self.shape), *ends)
+        return Estimate(self.mean, self.mean * np.sqrt(2 / self.shape), *np.minimum(ends, most))
 
     def bounds(self, level: float) -> Array:
         """The mean, and the ends of its interval."""
@@ -73,7 +68,7 @@ def _whitened_covariance(analysis: Analysis) -> tuple[Array, float]:
     """A matrix that is similar to the Hessian times the covariance, and the variance of its trace."""
     solution, rows = analysis.solution, analysis.rows
     if isinstance(analysis.units, TimeBlocks):
-        covariance = analysis.covariance(analysis.default_kind)
+        covariance = analysis.default_covariance
         products = covariance.matrix @ solution.objective.penalised(solution.sums.hessian)
         df = (
             np.nanmedian(covariance.df)
@@ -94,9 +89,9 @@ def _room(analysis: Analysis) -> float:
     risk = analysis.risk(analysis.units).value
     gap, most = risk - rows.train, MOST_OF_GAP * max(risk - solution.model.loss.floor, 0.0)
     if analysis.tuned or isinstance(analysis.units, TimeBlocks):
-        # By folds, or over the later rows alone, the gap is noisy. It cannot undercut the error of independent rows.
-        return min(max(MOST_OF_GAP * gap, rows.bread_meat.trace() / (2 * solution.n)), most)
-    return MOST_OF_GAP * gap if gap > 0 else most
+        # By folds, or over the later rows alone, the gap is noisy. One too small for independent rows says nothing.
+        gap = gap if MOST_OF_GAP * gap > rows.bread_meat.trace() / (2 * solution.n) else 0.0
+    return min(MOST_OF_GAP * gap, most) if gap > 0 else most
 
 
 def best_in_class(risk: Spread, error: EstimationError) -> Spread:
@@ -112,53 +107,6 @@ def forecast(sizes: Sequence[float], risk: Spread, error: EstimationError, level
     high = value + np.hypot(now.high - now.value, change * np.where(change < 0, error.mean - least, most - error.mean))
     return pd.DataFrame(
         {"n": np.rint(n).astype(np.int64), "risk": value, "low": np.maximum(low, risk.floor), "high": high}
-    )
-
-
-def subsampled(analysis: Analysis, size: int, risk: Spread, level: float) -> tuple[float, float, float]:
-    """The risk with fewer rows: today's, plus how much worse refits on subsamples do on the rows that they left."""
-    solution, units, loss = analysis.solution, analysis.units, analysis.solution.model.loss
-    if not solution.data.in_memory:
-        raise RiskfitError(f"The risk with {size:,} rows needs subsamples, and so the data in memory.")
-    share = max(MOST_SCORED, 2 * size) / analysis.bound.census.n_rows if units is None else 1.0
-    pool, rng = solution.problem.raw.sample(share).gather(), np.random.default_rng(analysis.seed)
-    held = analysis.held_out(units)
-    keys, counts, losses = map(np.concatenate, held.sum(lambda b, eta: ([b.keys], [b.counts], [loss.value(b.y, eta)])))
-    distinct, place = np.unique(keys, return_inverse=True)
-    today = ByRow(distinct, np.bincount(place, counts * losses) / np.bincount(place, counts)).find(pool)[1]
-    gaps = []
-    for _ in track(range(SUBSAMPLES // 4 if analysis.tuned else SUBSAMPLES), "Subsampling"):
-        if units is None:
-            whole = np.ceil(pool.counts).astype(np.int64)
-            drawn = np.minimum(
-                rng.multivariate_hypergeometric(whole, min(size, whole.sum() - 1), method="marginals"), pool.counts
-            )
-        else:
-            kept = np.clip(round(units.count * size / solution.n), 1, units.count - 1)
-            drawn = pool.counts * (rng.permutation(units.count) < kept)[units.of(pool)]
-        chosen = ByRow.of(pool.keys[drawn > 0], drawn[drawn > 0] * 1.0)
-
-        def view(block: Block, chosen: ByRow = chosen) -> Block:
-            rows, count = chosen.find(block)
-            return replace(block.rows(rows), count=count)
-
-        try:
-            piece = scored(analysis.refit(view))
-        except RiskfitError:
-            continue
-        own = pool if not analysis.tuned else piece.data.sample(share).gather()
-        gaps.append(
-            np.average(loss.value(own.y, piece.eta(own)) - today, weights=pool.masses * (1 - drawn / pool.counts))
-        )
-    if len(gaps) < 5:
-        return np.inf, risk.at(level).low, np.inf
-    now, reach = risk.at(level), critical(level, len(gaps) - 1) * np.std(gaps, ddof=1) / np.sqrt(len(gaps))
-    value = now.value + float(np.mean(gaps))
-    growth = value / now.value if now.value > 0 and risk.floor == 0 else 1.0
-    return (
-        value,
-        max(value - np.hypot(growth * (now.value - now.low), reach), risk.floor),
-        value + np.hypot(growth * (now.high - now.value), reach),
     )
 
 

@@ -175,7 +175,7 @@ class Contest:
 
     def _gap(self, rival: HeldOut) -> Spread:
         loss, error = self.base.solution.model.loss, estimation_error(self.base)
-        gap = difference([self.base] * 2, [self.base_held, rival], [loss, loss], dependent=False)
+        gap = difference([self.base] * 2, [self.base_held, rival], loss, dependent=False)
         own = error.mean * float(error.share_at(error.n * (1 - 1 / FOLDS)))
         return gap._replace(value=gap.value - own, se=np.sqrt(gap.se**2 + 2 * own**2 / error.shape))
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from riskfit.errors import RiskfitError, choice
-from riskfit.inference.effects import effect_grids
+from riskfit.inference.effects import effect_grids, mid_range
 from riskfit.report import text
 from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, intervals, label, literal, panels
 from riskfit.state import State
@@ -49,10 +49,8 @@ def coefficients(fit: Any, state: State) -> Figure:
 def effects(fit: Any, state: State) -> Figure:
     design = state.estimator.design
     held, values = "at their medians", state.available("typical")
-    if values is None:  # a model of format version 1 holds only the ranges
-        assert design.seen is not None
-        low, high = design.seen.low, design.seen.high
-        held, values = "mid-range", np.where((low == 0) & (high == 1), 0.0, low / 2 + high / 2)
+    if values is None:
+        held, values = "mid-range", mid_range(design)
     grids = list(islice(effect_grids(design, values), MOST_EFFECTS))
     if not grids:
         raise RiskfitError("The model has no input whose effect could be drawn.")

@@ -20,10 +20,11 @@ from riskfit.losses.base import Loss
 from riskfit.regret import estimation
 from riskfit.regret.decomposition import Regret
 from riskfit.regret.estimation import RowsNeeded
+from riskfit.regret.subsampling import subsampled
 from riskfit.report import text
 from riskfit.result import new_data, risks
 from riskfit.runtime import quiet
-from riskfit.selection.comparing import check_comparable, difference, held_alike
+from riskfit.selection.comparing import check_comparable, difference_interval, held_alike
 from riskfit.state import State
 
 if TYPE_CHECKING:
@@ -249,7 +250,7 @@ class Fit:
         curve = estimation.forecast(list(sizes) if isinstance(sizes, Iterable) else [sizes], risk, error, level)
         for at in np.flatnonzero(curve["n"] < min(0.9 * self.n, estimation.FORMULA_FROM * error.df)):
             analysis = self._state.rows("The risk with fewer rows")
-            curve.loc[at, ["risk", "low", "high"]] = estimation.subsampled(analysis, int(curve["n"][at]), risk, level)
+            curve.loc[at, ["risk", "low", "high"]] = subsampled(analysis, int(curve["n"][at]), risk, level)
         return curve
 
     @quiet
@@ -278,7 +279,7 @@ class Fit:
         pair = [beat._state.rows(), state.rows()]
         check_comparable(dict(zip(("the simpler fit", "this fit"), pair, strict=True)))
         return estimation.rows_to_win(
-            error, beat._state.summary("estimation"), difference(pair, held_alike(pair), [self.loss] * 2).at(level)
+            error, beat._state.summary("estimation"), difference_interval(pair, held_alike(pair), self.loss, level)
         )
 
     @quiet

@@ -16,12 +16,14 @@ from riskfit.fitting.checks import check_outcome
 from riskfit.fitting.problem import model_rows
 from riskfit.inference.held_out import HeldOut, Piece
 from riskfit.inference.prediction import Predictor
+from riskfit.inference.units import units_of
 from riskfit.selection.recipe import source_of
 from riskfit.state import State
 from riskfit.strategies.arrays import ArrayDesign
 from riskfit.strategies.binding import Request, bind
 
 UNSEEN = ("error", "average")
+FEWEST_TIMES = 10  # that `time=` accepts
 
 
 def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
@@ -98,12 +100,12 @@ def predictions(
 
 
 def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any) -> HeldOut:
-    """Weights, counts and clusters that were columns in training are read from the new data, if it has them."""
+    """Weights, counts, clusters and times that were columns in training are read from the new data, if it has them."""
     estimator, source = state.estimator, new_source(state, data, with_outcome=True)
     named = {
         role: name
         for role, name in state.facts.roles.items()
-        if role in ("weights", "counts", "cluster") and name in source.head.names
+        if role in ("weights", "counts") and name in source.head.names
     }
     if "counts" in state.facts.roles and "counts" not in named and state.facts.roles["counts"] != "(counts)":
         source.head[state.facts.roles["counts"]]
@@ -114,12 +116,20 @@ def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any)
         _offset(state, offset),
     )
     unseen = choice("way to treat unseen levels", unseen, UNSEEN)
-    bound = bind(estimator.design, source, request, learn=False, unseen=unseen)
-    if "cluster" in named and len(source.head[named["cluster"]].coded()[1]) > 1:
-        bound = bind(estimator.design, source, replace(request, cluster=named["cluster"]), learn=False, unseen=unseen)
+    bound = bind(estimator.design, source, _with_units(state, source, request), learn=False, unseen=unseen)
     check_outcome(bound, estimator.model, training=False)
     for diagnostic in bound.diagnostics:
         if diagnostic.code == "dropped":
             warnings.warn(f"In the held-out data, {diagnostic.message}", RiskfitWarning, stacklevel=4)
     piece = Piece(model_rows(bound), lambda raw: estimator.model.eta(estimator.coordinates.block(raw), estimator.theta))
-    return HeldOut([piece], (lambda block: block.cluster[:, 0]) if bound.units else None)  # type: ignore[index]
+    units = units_of(bound, state.recipe.lag)
+    return HeldOut([piece]) if units is None else units.held_out([piece])
+
+
+def _with_units(state: State, source: Source, request: Request) -> Request:
+    """Held-out rows depend on each other as the training rows did. Too few clusters or times count as rows."""
+    for role, fewest in (("cluster", 2), ("time", FEWEST_TIMES)):
+        name = state.facts.roles.get(role)
+        if name in source.head.names and len(source.head[name].coded()[1]) >= fewest:
+            return replace(request, cluster=name) if role == "cluster" else replace(request, time=name)
+    return request

@@ -11,7 +11,7 @@ from riskfit.data.blocks import Block, sum_together
 from riskfit.data.summing import sum_in_order
 from riskfit.errors import RiskfitError, number
 from riskfit.inference.analysis import Analysis
-from riskfit.inference.estimates import Spread
+from riskfit.inference.estimates import Estimate, Moments, Spread, either_way
 from riskfit.inference.held_out import HeldOut, paired_moments
 from riskfit.inference.rowwise import OneStep, overlaid
 from riskfit.linalg import Array
@@ -104,12 +104,19 @@ def held_alike(analyses: Sequence[Analysis]) -> list[HeldOut]:
     return [analysis.one_step(units) for analysis in analyses]
 
 
-def difference(
-    pair: Sequence[Analysis], held: Sequence[HeldOut], losses: Sequence[Loss], *, dependent: bool = True
-) -> Spread:
-    """The first's risk minus the second's. Skewness corrections do harm here, so the interval is symmetric."""
-    moments = paired_moments(held, lambda y, etas: (losses[0].value(y, etas[0]) - losses[1].value(y, etas[1]))[None])[0]
-    return moments.spread(_pair_variance(*pair) if dependent else 0.0).symmetric()
+def _differences(held: Sequence[HeldOut], loss: Loss, signs: Sequence[int]) -> list[Moments]:
+    return paired_moments(held, lambda y, etas: np.outer(signs, loss.value(y, etas[0]) - loss.value(y, etas[1])))
+
+
+def difference(pair: Sequence[Analysis], held: Sequence[HeldOut], loss: Loss, *, dependent: bool = True) -> Spread:
+    """The first's risk minus the second's, with a standard error."""
+    return _differences(held, loss, [1])[0].spread(_pair_variance(*pair) if dependent else 0.0).symmetric()
+
+
+def difference_interval(pair: Sequence[Analysis], held: Sequence[HeldOut], loss: Loss, level: float) -> Estimate:
+    """The same with an interval."""
+    up, down = _differences(held, loss, [1, -1])
+    return either_way(up, down, _pair_variance(*pair), level)
 
 
 def compare_analyses(named: Mapping[str, Analysis], level: float) -> pd.DataFrame:
@@ -123,7 +130,7 @@ def compare_analyses(named: Mapping[str, Analysis], level: float) -> pd.DataFram
     each = 1 - (1 - number("level", level, 0, 1)) / len(rest)
     rows = [(risks[best], 0.0, 0.0, 0.0, "best")]
     for at in rest:
-        gap = difference([analyses[at], analyses[best]], [held[at], held[best]], [loss, loss]).at(each)
+        gap = difference_interval([analyses[at], analyses[best]], [held[at], held[best]], loss, each)
         rows.append(
             (risks[at], gap.value, gap.low, gap.high, "worse" if gap.low > 1e-10 * abs(risks[best]) else "cannot tell")
         )

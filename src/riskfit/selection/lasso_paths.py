@@ -12,7 +12,7 @@ from riskfit.data.summing import add
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.balls import reference_strength, strongest_pull
 from riskfit.fitting.problem import Problem
-from riskfit.fitting.refits import CROWDED
+from riskfit.fitting.refits import is_crowded
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
 from riskfit.inference.resampling import fold_views
@@ -56,8 +56,9 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
                 if far_end > last.loo:
                     break
     points = _smoothed(points)
-    crowded = min(points, key=lambda point: point.loo).df > CROWDED * problem.n * max(problem.model.outputs, 1)
-    return _refereed(problem, points, units) if crowded else points
+    best = min(points, key=lambda point: point.loo)
+    assert best.solution is not None
+    return _refereed(problem, points, units) if is_crowded(best.solution) else points
 
 
 def _is_over(problem: Problem, points: list[Point], best: Point) -> bool:

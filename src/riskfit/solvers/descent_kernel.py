@@ -14,7 +14,9 @@ def descend(theta: Array, gradient: Array, hessian: Array, l1: Array, enough: fl
         gain = 0.0
         for at in range(len(theta)):
             bend = hessian[at, at]
-            if bend <= 0:
+            if bend <= 0:  # the column's rows have left, and a warm start must not remember them
+                if l1[at] > 0:
+                    theta[at] = 0.0
                 continue
             pull = bend * theta[at] - gradient[at]
             change = (max(pull - l1[at], 0.0) + min(pull + l1[at], 0.0)) / bend - theta[at]
