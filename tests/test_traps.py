@@ -46,10 +46,11 @@ def test_a_level_without_deaths_is_fitted_as_if_absent(pbc):
     assert "died = dead" in str(fit)
 
 
-def test_a_row_that_alone_prevents_separation_is_named(pbc):
+def test_a_row_that_alone_prevents_separation_is_left_out_as_a_refit_would(pbc):
     fit = rf.fit("died ~ age + log(bili) + C(edema)", pbc, loss="logistic")
     (survivor,) = pbc.index[(pbc.edema == 1) & (pbc.died == "alive")]
-    assert str(survivor) in message(fit, "refit_failed")
+    refit = rf.fit("died ~ age + log(bili) + C(edema)", pbc.drop(index=survivor), loss="logistic")
+    close(fit.rows().loo_loss[survivor], -np.log1p(-refit.predict(pbc).estimate[survivor]))
     assert np.isfinite(fit.risk().high)
 
 

@@ -81,6 +81,17 @@ def test_a_wild_row_on_the_line_fixes_the_slope_and_no_more(loss, penalty):
     close(rf.fit("y ~ x + z", data, loss=loss, penalty=penalty).coef, mild.coef, 1e-3)
 
 
+@pytest.mark.parametrize("wild", [1e9, 1e12])
+@pytest.mark.parametrize(
+    ("formula", "loss"), [("y ~ x * g", "squared"), ("y ~ x * z", "absolute"), ("event ~ x * g", "logistic")]
+)
+def test_a_wild_predictor_does_not_make_its_interactions_collinear(formula, loss, wild):
+    mild, fit = (
+        rf.fit(formula, DATA.assign(x=DATA.x.mask(DATA.t == 2, value)), loss=loss).coef for value in (1e6, wild)
+    )
+    np.testing.assert_allclose(fit, mild, atol=1e-3)
+
+
 def test_theta_of_huge_counts():
     fit = rf.fit("y ~ x", DATA.assign(y=np.ceil(DATA.amount * 1e12)), loss="negative_binomial")
     close([*fit.coef, fit.loss.theta], [27.8164366797, 0.5554681409, 2.2179932646])  # MASS::glm.nb

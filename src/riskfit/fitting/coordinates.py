@@ -11,6 +11,7 @@ from scipy.linalg import solve_triangular
 from riskfit.data.blocks import Block, Dataset
 from riskfit.data.matrix import DenseMatrix, Matrix
 from riskfit.data.summing import Span
+from riskfit.fitting.tempering import tempered
 from riskfit.linalg import Array, independent_columns, invert, null_vectors, smallest_pivot, unit_diagonal
 
 # Below this share of a column left unexplained, squaring the design would cost digits that matter.
@@ -98,9 +99,18 @@ def full_rank(coordinates: Coordinates, raw: Dataset, gram: Array, among: Array,
     kept, triangle = independent_columns(gram, 1e-9), None
     if not _are_collinear(data, gram, kept, lengths):
         kept, triangle = _by_qr(data, lengths)
+    even = tempered(data) if rotate else None
+    if even is not None:  # beside one wild row, the others can pass for rounding
+        mass, squares = even.sum(lambda block: (block.masses.sum(), block.X.squares(block.masses)))
+        kept, _ = _by_qr(even, np.sqrt(squares + mass * shift**2))
     coordinates = replace(coordinates, kept=np.delete(coordinates.kept, among[~kept]))
     if not rotate or not kept.any():
         return coordinates
+    if even is not None:
+        # Columns that are orthogonal with the wild rows and without them suit a fit that may all but ignore those.
+        basis = orthonormal(even.map(lambda block: replace(block, X=block.X.columns(np.flatnonzero(kept)))))
+        _, sizes, axes = np.linalg.svd(_triangle(replace(coordinates, rotation=basis).data(raw)))
+        return replace(coordinates, rotation=basis @ axes.T / sizes)
     if triangle is not None:
         return replace(coordinates, rotation=solve_triangular(triangle, np.eye(len(triangle))))
     gram = gram[np.ix_(kept, kept)]
@@ -141,8 +151,18 @@ class _Triangle:
         return _Triangle(_upper(np.vstack([self.values, other.values])))
 
 
+def _triangle(data: Dataset) -> Array:
+    return data.sum(lambda block: _Triangle(_upper(block.X.dense() * np.sqrt(block.masses)[:, None]))).values
+
+
+def orthonormal(data: Dataset) -> Array:
+    """The rotation that makes independent columns orthonormal."""
+    triangle = _triangle(data)
+    return np.asarray(solve_triangular(triangle, np.eye(len(triangle))))
+
+
 def _by_qr(data: Dataset, lengths: Array) -> tuple[Array, Array]:
-    columns = data.sum(lambda block: _Triangle(_upper(block.X.dense() * np.sqrt(block.masses)[:, None]))).values
+    columns = _triangle(data)
     basis, kept, rank = np.zeros((len(columns), len(columns))), np.zeros(len(lengths), bool), 0
     for at, column in enumerate(columns.T):
         for _ in range(2):  # once more removes what rounding left

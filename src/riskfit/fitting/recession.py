@@ -14,7 +14,9 @@ import numpy as np
 from riskfit.data.blocks import Block, Dataset
 from riskfit.data.summing import sum_in_order
 from riskfit.errors import NoOptimumError
+from riskfit.fitting.coordinates import orthonormal
 from riskfit.fitting.problem import Problem
+from riskfit.fitting.tempering import column_lengths, row_lengths, tempered, typical_sizes
 from riskfit.linalg import Array, Inverse, invert
 from riskfit.objective.model import Model
 from riskfit.objective.sums import Objective
@@ -29,9 +31,7 @@ LOST_CURVATURE = 1e-15
 TIE = 1e-9
 # A direction separates if some row's margin is this clear of a tie.
 CLEAR = 100 * TIE
-# An entry below this share of its column's length is a 0 that a rotation has rounded.
-ROUNDED_ZERO = 1e-15
-# Rows enough to find each column's typical size, and the least number of objections that a round takes in.
+# The least number of objections that a round takes in.
 SOME_ROWS = 500
 
 
@@ -81,21 +81,17 @@ class _Margins:
     def outputs(self) -> int:
         return max(self.model.outputs, 1)
 
-    def _lengths(self, block: Block) -> Array:
-        scaled = block.X.dense() / self.sizes
-        lengths = np.sqrt(np.vecdot(scaled, scaled))
-        return np.where(lengths > 0, lengths, 1.0)
-
     def along(self, block: Block, direction: Array) -> Array:
         """Rows × margins."""
-        moves = block.X.dot((direction.reshape(self.outputs, -1) / self.sizes).T) / self._lengths(block)[:, None]
+        moves = block.X.dot((direction.reshape(self.outputs, -1) / self.sizes).T)
+        moves = moves / row_lengths(block, self.sizes)[:, None]
         return self.model.loss.margins(block.y, moves, block.limit)
 
     def _slopes(self, block: Block) -> Array:
         """Of the margins in η: rows × margins × outputs."""
         units = (np.broadcast_to(unit, (len(block), self.outputs)) for unit in np.eye(self.outputs))
         slopes = np.stack([self.model.loss.margins(block.y, unit, block.limit) for unit in units], axis=2)
-        return slopes / self._lengths(block)[:, None, None]
+        return slopes / row_lengths(block, self.sizes)[:, None, None]
 
     def total(self, block: Block) -> Array:
         """The gradient of the sum of all margins."""
@@ -123,41 +119,44 @@ class _Objections:
         return _Objections(margins[worst], gradients, max(self.largest, other.largest), self.most)
 
 
-def separating_direction(problem: Problem, objective: Objective) -> Array | None:
+def separating_direction(problem: Problem, raw: Dataset) -> Array | None:
     """A direction of θ along which the risk falls for ever, or None. Rows that are at their limit have no say."""
-    from scipy import sparse
-
+    coordinates, objective = problem.coordinates, problem.objective
     columns = objective.columns(problem.free)
     if not len(columns):
         return None
-    data = objective.restricted(columns).data
-    margins = _Margins(objective.model, _typical_sizes(data, rotated=problem.coordinates.rotation is not None))
-    gain = data.sum(lambda block: sum_in_order(margins.total, block.pieces(len(columns) + margins.outputs**2)))
+    rotated = coordinates.rotation is not None and len(columns) == coordinates.size
+    unrotated = replace(coordinates, rotation=None)
+    even = tempered(unrotated.data(raw)) if rotated else None
+    if even is not None:  # the solver's rotation is scaled by the wild rows
+        coordinates = replace(coordinates, rotation=orthonormal(even))
+    data = replace(objective, data=coordinates.data(raw)).restricted(columns).data
+    found = _by_programme(data, _Margins(objective.model, typical_sizes(data, column_lengths(data), rounded=rotated)))
+    if found is None:
+        return None
+    if even is not None:
+        found = np.linalg.solve(np.asarray(problem.coordinates.rotation), coordinates.rotation @ found.T).T
+    direction = np.zeros(objective.size)
+    direction[objective.places(columns)] = found.ravel()
+    return direction
+
+
+def _by_programme(data: Dataset, margins: _Margins) -> Array | None:
+    """Outputs × columns."""
+    from scipy import sparse
+
+    gain = data.sum(lambda block: sum_in_order(margins.total, block.pieces(len(margins.sizes) + margins.outputs**2)))
     constraints, direction = sparse.csr_array((0, len(gain))), np.sign(gain)
     while True:
         found = _objections(data, margins, direction)
         if found.largest < CLEAR:
             return None
         if not len(found.margins):
-            whole = np.zeros(objective.size)
-            whole[objective.places(columns)] = direction / np.tile(margins.sizes, margins.outputs)
-            return whole
+            return direction.reshape(margins.outputs, -1) / margins.sizes
         constraints = sparse.vstack([constraints, sparse.csr_array(found.gradients)], format="csr")
         direction = _best_direction(gain, constraints)
         # HiGHS takes tiny entries as 0. A row that it has been shown is not brought up again for that.
         margins = replace(margins, tie=max(TIE, -2 * float((constraints @ direction).min())))
-
-
-def _typical_sizes(data: Dataset, *, rotated: bool) -> Array:
-    """The median size of each column's entries, zeros aside."""
-    n_rows, squares = data.sum(lambda block: (len(block), block.X.squares(np.ones(len(block)))))
-    entries = np.abs(data.sample(SOME_ROWS / n_rows).gather().X.dense())
-    sizes = np.sqrt(np.where(squares > 0, squares, 1.0))
-    for at, column in enumerate(entries.T):
-        present = column[column > (ROUNDED_ZERO * sizes[at] if rotated else 0.0)]
-        if len(present):
-            sizes[at] = np.median(present)
-    return sizes
 
 
 def _objections(data: Dataset, margins: _Margins, direction: Array) -> _Objections:

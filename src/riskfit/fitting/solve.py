@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from riskfit.data.blocks import Dataset
 from riskfit.errors import NoOptimumError
 from riskfit.fitting.directions import open_directions, pins_for
 from riskfit.fitting.failures import explained
@@ -37,8 +38,10 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
         )
     objective, averager, directions = problem.objective, problem.averager, None
     separation = None if plain else find_separation(problem)
+    raw = problem.raw
     if separation is not None:
-        objective = replace(objective, data=problem.coordinates.data(problem.raw.map(separation.limited)))
+        raw = raw.map(separation.limited)
+        objective = replace(objective, data=problem.coordinates.data(raw))
     expands = problem.model.quadratic and objective.l1 is None and objective.size <= min(problem.n, MOST_EXPANDED)
     if expands and problem.partial:
         objective = objective.expanded(start)
@@ -54,7 +57,7 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
         elif plain:  # separation does not depend on the strength
             minimum = run(replace(objective, bounded=True))
         else:
-            minimum = _unless_separated(problem, objective, run, tolerance)
+            minimum = _unless_separated(problem, raw, objective, run, tolerance)
         if tolerance < ROUGH and not problem.model.quadratic:
             minimum = minimum._replace(nearby=None)
     except NoOptimumError as error:
@@ -76,7 +79,7 @@ def _can_diverge(objective: Objective) -> bool:
 
 
 def _unless_separated(
-    problem: Problem, objective: Objective, run: Callable[[Objective], Minimum], tolerance: float
+    problem: Problem, raw: Dataset, objective: Objective, run: Callable[[Objective], Minimum], tolerance: float
 ) -> Minimum:
     """A solver can only suspect separation. A linear programme decides, and is not asked otherwise."""
     try:
@@ -87,7 +90,7 @@ def _unless_separated(
         minimum = None
     if minimum is not None and not may_be_separated(problem, objective, minimum, tolerance):
         return minimum
-    direction = separating_direction(problem, objective)
+    direction = separating_direction(problem, raw)
     if direction is not None:
         raise Diverged(direction)
     return minimum or run(replace(objective, bounded=True))
