@@ -72,6 +72,20 @@ def test_the_slope_is_a_regression_with_the_offset_held(name):
     close(fit.risk("train", "calibration_slope").value, 1, 1e-5)
 
 
+@pytest.mark.parametrize("metric", ["brier", "mae", "error"])
+def test_a_mean_score_has_the_standard_error_of_a_mean(metric):
+    fit = rf.fit("event ~ x + z", DATA, loss="logistic")
+
+    def scores(data, predicted):
+        miss = np.abs(data.event - predicted)
+        return {"brier": miss**2, "mae": miss, "error": 1.0 * (miss > 0.5)}[metric]
+
+    close(fit.risk(metric=metric, data=NEW).se, stats.sem(scores(NEW, fit.predict(NEW).estimate)))
+    rows = fit.rows()
+    widening = fit.risk().se / stats.sem(rows.loo_loss)
+    close(fit.risk(metric=metric).se, widening * stats.sem(scores(DATA, rows.loo_prediction)))
+
+
 def test_r2_with_an_exposure_is_of_the_rate():
     fit, years = rf.fit("count ~ x + offset(4 * o)", DATA, loss="poisson"), np.exp(4 * NEW.o)
     rates = np.array([NEW["count"], fit.predict(NEW).estimate]) / years.to_numpy()
@@ -115,12 +129,12 @@ def test_standard_errors_match_the_errors_under_a_null(tuned):
 
 
 def test_rows_of_high_leverage_bear_more_on_each_other():
-    rng, found = np.random.default_rng(6), []
-    for _ in range(100):
+    rng, scores = np.random.default_rng(6), []
+    for _ in range(120):
         fit = rf.fit(rng.normal(size=(50, 100)), rng.random(50) < 0.5, loss="logistic", penalty=rf.ridge(0.1))
-        found.append(numbers(fit.risk(metric="auc"))[:2])
-    values, ses = np.transpose(found)
-    assert np.median(ses) == pytest.approx(np.sqrt(np.mean(np.square(values - 0.5))), rel=0.2)
+        found = fit.risk(metric="auc")
+        scores.append((found.value - 0.5) / found.se)
+    assert np.std(scores) == pytest.approx(1, abs=0.2)
 
 
 def test_fifteen_centres():
