@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import LOSSES, close, dataset, simulated
 from scipy import stats
+from scipy.signal import lfilter
 
 import riskfit as rf
 
@@ -134,6 +135,15 @@ def test_few_clusters_are_few_rows():
         low, high = ends(rf.fit("y ~ 1", {"y": y, "g": cluster}, cluster="g"), GRID[:1])[0]
         covered.append(stats.norm.cdf(high) - stats.norm.cdf(low))
     assert 0.925 < np.mean(covered) < 0.975
+
+
+def test_a_persistent_series_is_few_rows():
+    rng, covered = np.random.default_rng(8), []
+    for _ in range(120):
+        y = lfilter([0.19**0.5], [1, -0.9], rng.normal(size=300))[100:]
+        low, high = ends(rf.fit("y ~ 1", {"y": y, "t": np.arange(200)}, time="t"), GRID[:1])[0]
+        covered.append(stats.norm.cdf(high) - stats.norm.cdf(low))
+    assert 0.93 < np.mean(covered) < 0.975
 
 
 @pytest.mark.parametrize(("outcome", "loss"), [("count", "poisson"), ("amount", "gamma"), ("some", "squared")])

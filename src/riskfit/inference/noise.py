@@ -32,11 +32,12 @@ MOST_COLUMNS = 60
 SHARES = (1 - np.cos(np.linspace(0, np.pi, 101))) / 2
 ROWS_TO_A_TABLE = 200  # of quantiles. With fewer, under five residuals lie beyond each end of a 95% interval
 MOST_TABLES = 10
+FEWEST_ROWS = 3.0  # that dependent rows are taken to be worth. With two, t is 12.7 and the interval is of no use
 MOST_FOLDS = 20  # that clusters are dealt into, to be left out of the helper regressions
 SMALL_COUNT = 30  # whole numbers whose positive median is larger are as good as continuous
 HEAP = 0.05  # a least or greatest value that this share of the rows have, and `HEAP_ROWS` of them, is a bound
 HEAP_ROWS = 5
-WILD_SHARE = 0.01  # at most this share of the values, or else one, can count as wild
+WILD_SHARE = 0.01  # at most this share of the values that are not 0, or else one, can count as wild
 WILD_GAP = 4.0  # and they do if they are this many times as large as the next
 LARGEST_SIZE = 5.0  # times the residuals' 95th percentile: no residual counts for more in the model of their size
 
@@ -120,7 +121,7 @@ class Noise:
         """Ranks allow for the number of rows. This allows for their dependence, and for a level beyond their reach."""
         if self.effective is None:
             return 1.0
-        independent, rows = np.maximum(self.effective, 2.0)
+        independent, rows = np.maximum(self.effective, min(FEWEST_ROWS, max(self.effective[1], 2.0)))
         reached = min(level, 1 - 2 / (max(self.n, 2.0) + 1))
         wanted = critical(level, independent - 1) * np.sqrt(1 + 1 / independent)
         return float(wanted / (critical(reached, rows - 1) * np.sqrt(1 + 1 / rows)))
@@ -132,7 +133,7 @@ class _Sample(NamedTuple):
     fitted: Array  # η. Features are learnt on it, because a held-out η gives its own row's outcome away
     held: Array
     unit: Array | None  # codes from 0
-    wild: Any = None  # which rows' outcomes were
+    wild: Any = None  # which rows had a wild outcome, since held in
 
 
 def learn_noise(solution: Solution, held: HeldOut) -> Noise:
@@ -206,7 +207,8 @@ def _wild(values: Array, counts: Array) -> Array:
     """Which values are among a few that are far larger than all the rest."""
     sizes, codes = np.unique(np.abs(values), return_inverse=True)
     above = counts.sum() - np.cumsum(np.bincount(codes, counts))[:-1]
-    gaps = (sizes[:-1] > 0) & (sizes[1:] > WILD_GAP * sizes[:-1]) & (above <= max(WILD_SHARE * counts.sum(), 1))
+    few = above <= max(WILD_SHARE * (counts @ (values != 0)), 1)
+    gaps = few & (sizes[:-1] > 0) & (sizes[1:] > WILD_GAP * sizes[:-1])
     return np.abs(values) > sizes[:-1][gaps].min(initial=np.inf)
 
 
@@ -280,7 +282,21 @@ def _independent_rows(residuals: Array, sample: _Sample) -> float:
         return float(np.clip((within - np.square(rows.masses * values) @ (1 / rows.counts)) / (pairs * variance), 0, 1))
 
     shared = max(correlation(residuals) ** 2, correlation(np.abs(residuals)))
-    return float(1 / (shared * (masses @ masses) / masses.sum() ** 2 + (1 - shared) / worth))
+    independent = float(1 / (shared * (masses @ masses) / masses.sum() ** 2 + (1 - shared) / worth))
+    if rows.time is None:
+        return independent
+    # In a series the residuals' centre is as unsure as their spread, so this is what they are worth for a mean.
+    persistence = _persistence(residuals, rows.masses, rows.time)
+    return min(independent, worth * (1 - persistence) / (1 + persistence))
+
+
+def _persistence(residuals: Array, mass: Array, time: Array) -> float:
+    """The correlation of rows at neighbouring times, which can outlast a block. It has Kendall's correction."""
+    codes, residuals = np.unique(time, return_inverse=True)[1], residuals - np.average(residuals, weights=mass)
+    totals, masses = np.bincount(codes, mass * residuals), np.bincount(codes, mass)
+    scale = (masses[1:] @ masses[:-1]) * np.average(np.square(residuals), weights=mass)
+    found = totals[1:] @ totals[:-1] / scale if scale > 0 else 0.0
+    return float(np.clip(found + (1 + 3 * found) / len(totals), 0, 1 - 1 / len(totals)))
 
 
 def _interval_score(noise: Noise, sample: _Sample) -> float:
