@@ -54,7 +54,7 @@ def check_cell(name, penalty, rows, path):
     )
     assert per_row.leverage @ DATA.get(options.get("counts"), np.ones(len(DATA))) == pytest.approx(fit.effective_df)
     held = per_row.loo_loss.notna()
-    assert held.tolist() == [rows != "time" or at >= 48 for at in range(len(DATA))]
+    assert held.tolist() == [rows != "time" or at >= 60 for at in range(len(DATA))]
     assert np.average(per_row.loo_loss[held], weights=mass[held]) == pytest.approx(risk.value)
     assert 0 < fit.regret().estimation.value < risk.value
     if penalty != "tuned":

@@ -23,7 +23,7 @@ def test_the_risk_interval_follows_its_formula():
     hall = 3 * np.sqrt(n) / skew * (np.cbrt(1 + skew * (np.array([c, -c]) / np.sqrt(n) - skew / (6 * n))) - 1)
     *largest, base = np.sort(losses - losses.min())[::-1][:11]
     index = min(np.log(np.array(largest) / base).mean(), 0.8)
-    unseen = base * 10**index * index * (20**index - 1) / n
+    unseen = base * 10**index * index * (20**index - 1) / n * min(kurtosis / 15, 1) ** 2
     close(list(vars(fit.risk()).values()), [losses.mean(), se, *(losses.mean() - se * hall + [0, unseen])], 1e-9)
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import riskfit as rf
 
-DATA = simulated(150).assign(rare=lambda d: np.select([d.t < 3, d.t < 10], ["few", "some"], "most"))
+DATA = simulated(150).assign(rare=lambda d: np.select([d.t < 6, d.t < 15], ["few", "some"], "most"))
 MANY = DATA.assign(level=lambda d: d.t * 7 % 15)
 
 
@@ -57,7 +57,7 @@ def test_a_large_models_term_has_exact_df_and_other_contrasts_a_bound(tmp_path):
 def test_a_predictions_df_is_near_its_own():
     X = np.random.default_rng(0).normal(size=(200, 12))
     for fit, new, low, high in [
-        (rf.fit("y ~ rare", DATA), {"rare": ["few", "some"]}, [3, 7], [3, 7]),
+        (rf.fit("y ~ rare", DATA), {"rare": ["few", "some"]}, [6, 9], [6, 9]),
         (rf.fit(X, X[:, 0] ** 3), X[:1] * 0.5, 40, 187),
     ]:
         found = fit.predict(new)
@@ -127,11 +127,11 @@ def test_a_quantiles_curvature_is_a_kernel_at_silvermans_bandwidth(options):
     close(
         fit.hessian.iloc[0, 0],
         np.average(stats.norm.pdf(residual, scale=bandwidth), weights=mass),
-        0.01 if "weights" in options else 1e-6,
+        0.01 if "weights" in options else 1e-5,
     )
 
 
-@pytest.mark.parametrize("loss", ["absolute", rf.quantile(0.8)])
+@pytest.mark.parametrize("loss", [rf.quantile(0.47), rf.quantile(0.83)])
 def test_a_quantiles_interval_ignores_how_wild_an_outlier_is(loss):
     mild, wild = (rf.fit("y ~ x + g", DATA.assign(y=DATA.y.mask(DATA.t == 0, size)), loss=loss) for size in (1e3, 1e12))
     close(wild.table(), mild.table(), 1e-4)

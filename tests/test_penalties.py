@@ -94,7 +94,7 @@ def test_a_wide_lasso_is_optimal_and_shows_no_p_values():
     fit = rf.fit(X, y, penalty=rf.lasso(0.2, standardize=False))
     pull = 2 * X.T @ (y - fit.predict(X).estimate) / 40
     assert np.abs(pull).max() == pytest.approx(0.2)
-    assert fit.table().p.isna().all() and "no p-values" in " ".join(str(fit).split())
+    assert fit.table().p.isna().all() and "no intervals" in " ".join(str(fit).split())
     assert fit.effective_df == pytest.approx((fit.coef != 0).sum())
 
 

@@ -19,6 +19,7 @@ from riskfit.inference.analysis import Analysis
 from riskfit.inference.resampling import Refit, View
 from riskfit.inference.rowwise import fingerprint, fingerprint_of
 from riskfit.linalg import Array
+from riskfit.losses.kinked import Kinked
 from riskfit.runtime import quiet
 from riskfit.selection.recipe import request_of, run
 from riskfit.state import State
@@ -58,9 +59,12 @@ def _saved_solution(problem: Problem, state: State, name: str) -> Solution:
     """The solver starts at the saved coefficients, and supplies what a file does not hold, such as subgradients."""
     estimator = state.estimator
     beta = np.nan_to_num(estimator.coefficients)
-    solution = solve(replace(problem, start=_theta_of(problem.coordinates, beta), pilot=None))
-    if problem.penalty is not None and problem.penalty.radius and solution.scores is not None:
-        solution = solve_in_ball(problem, problem.penalty.radius)  # a kinked loss has many solutions at that strength
+    if not isinstance(problem.model.loss, Kinked):
+        solution = solve(replace(problem, start=_theta_of(problem.coordinates, beta), pilot=None))
+    elif problem.penalty is not None and problem.penalty.radius:  # there are many solutions at a ball's strength
+        solution = solve_in_ball(problem, problem.penalty.radius)
+    else:  # an interior point gains nothing from a start on the boundary
+        solution = solve(problem)
     solution = replace(solution, problem=replace(solution.problem, start=problem.start))
     saved = replace(solution, theta=_theta_of(solution.coordinates, beta))
     # `assess` keeps another library's coefficients, but the sums of the exact solution.

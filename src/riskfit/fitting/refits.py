@@ -123,8 +123,8 @@ def refit_groups(solution: Solution, rows: Block, groups: list[Array]) -> Array:
     return etas
 
 
-def refit_rows(solution: Solution, rows: Block, alone: Array) -> Array:
-    """Each of these rows' η when it is left out, or NaN where that fit has no finite optimum.
+def refit_rows(solution: Solution, rows: Block, alone: Array) -> tuple[Array, Array]:
+    """Each of these rows' η when it is left out, or NaN where that fit has no optimum; and which leave it separated.
 
     Newton's method serves most rows. One that is `alone`, or whose leaving separates a level, needs a whole solve.
     """
@@ -132,10 +132,11 @@ def refit_rows(solution: Solution, rows: Block, alone: Array) -> Array:
     plain = np.flatnonzero(~np.isin(rows.index, alone))
     if shares_passes(solution) and len(plain):
         etas[plain] = _by_newton(solution, rows.rows(plain))
-    rest = np.flatnonzero(np.isnan(etas.reshape(len(etas), -1)).any(axis=1))
+    unsolved = np.isnan(etas.reshape(len(etas), -1)).any(axis=1)
+    rest, can_separate = np.flatnonzero(unsolved), shares_passes(solution) and solution.model.loss.limits is not None
     if len(rest):
         etas[rest] = refit_groups(solution, rows.rows(rest), list(np.arange(len(rest))[:, None]))
-    return etas
+    return etas, unsolved & can_separate & ~np.isin(rows.index, alone)
 
 
 def _by_newton(solution: Solution, rows: Block) -> Array:

@@ -99,7 +99,7 @@ def _pearson(solution: Solution, rows: Rowwise) -> float:
 
     def total(block: Block) -> float | None:
         eta = solution.model.eta(block, solution.theta)
-        limited = eta if block.limit is None else eta + block.limit
+        limited = loss.at_limit(eta, block.limit)
         if isinstance(loss, LikelihoodLoss):
             return block.total(_likelihood_pearson(loss, block.y, limited))
         shares = loss.pearson(block.y, limited)

@@ -55,8 +55,8 @@ def diagnose(
     if failed:
         yield Diagnostic(
             "refit_failed",
-            f"Without {' or '.join(failed)} there is no finite fit, so one step stands in and the new-data risk may be "
-            "too low. A penalty would steady it.",
+            f"Without {' or '.join(failed)} there is no finite fit. Half an event stands in for a separated level, and "
+            "one step for any other, so the new-data risk may be too low. A penalty would steady it.",
         )
     if (
         units is None

@@ -14,6 +14,7 @@ from riskfit.linalg import Array
 
 MOST_QUANTILES = 2048  # more are interpolated in 1 / df, to about 7 digits, since each takes microseconds
 TAIL = 10  # the largest values, from which a tail's index is estimated
+SQUARED_NORMAL = 15  # the kurtosis of squared errors under normal noise
 HEAVIEST = 0.8  # a tail's index is held below 1, where the mean would be infinite
 
 
@@ -97,7 +98,8 @@ class Spread(NamedTuple):
             root = np.cbrt(1 + tilt * (x - tilt / 6))
             return self.value - self.se * 3 * (x - tilt / 6) / (root * root + root + 1)
 
-        unseen = _unseen(self.tail_index, self.tail_scale, level)
+        # Hill's index overstates a light tail, which a low kurtosis gives away.
+        unseen = _unseen(self.tail_index, self.tail_scale, level) * np.minimum(self.kurtosis / SQUARED_NORMAL, 1) ** 2
         return np.clip(end(t), self.floor, self.ceiling), np.clip(end(-t) + unseen, self.floor, self.ceiling)
 
     def at(self, level: float) -> Estimate:
@@ -153,6 +155,7 @@ class Moments:
     sums: Array
     extremes: Extremes
     serial: float = 1.0  # what autocorrelation multiplies the mean's variance by
+    of_clusters: bool = False  # each value is a cluster's mean, and its weight the cluster's size
 
     @staticmethod
     def of(values: Array, weight: Array | None = None, count: Array | None = None) -> Moments:
@@ -192,16 +195,19 @@ class Moments:
     def spread(self, pair_variance: float = 0.0, *, inflation: float = 1.0, floor: float = -np.inf) -> Spread:
         """`pair_variance` is what the dependence between leave-out losses adds."""
         n, mass = self.sums[0, 0], self.sums[1, 0]
-        second, third, fourth = self._about(self.mean, self.scale).diagonal()[2:] / n
-        if n < 2 or not np.isfinite(second):
-            return Spread(self.mean)
+        about = self._about(self.mean, self.scale)
+        second, third, fourth = about.diagonal()[2:] / n
+        skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
+        pooled = about[1, 2] / mass * about[2, 0] / n
+        if self.of_clusters and pooled > second:
+            # A few large clusters may be alike by luck. Then the spread among all of them is the better guide.
+            second, skewness = pooled, max(skewness, 0.0)
         # A heavy unit draws the mean towards itself. With equal weights the correction is n / (n − 1).
         squares, cubes = self.sums[2, 0] / mass**2, self.sums[3, 0] / mass**3
         correction = squares / max(squares - 2 * cubes + squares**2, 1e-12)
         variance = (
             max(second, 0.0) * n * (self.scale / mass) ** 2 * correction * inflation * self.serial + pair_variance
         )
-        skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
         se = float(np.sqrt(variance))
         return Spread(
             self.mean,

@@ -56,10 +56,10 @@ def paired_moments(held: Sequence[HeldOut], scores: Callable[[Array, list[Array]
     if units is None:
         return list(found)
     mass, *totals = found.values.T
-    return [
-        replace(Moments.of(total / mass, mass / mass.mean()), serial=_serial(total / mass) if held[0].in_time else 1.0)
-        for total in totals
-    ]
+    found = [Moments.of(total / mass, mass / mass.mean()) for total in totals]
+    if held[0].in_time:
+        return [replace(own, serial=_serial(total / mass)) for own, total in zip(found, totals, strict=True)]
+    return [replace(own, of_clusters=True) for own in found]
 
 
 def _serial(means: Array) -> float:

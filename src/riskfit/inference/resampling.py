@@ -84,7 +84,7 @@ def exact_rows(solution: Solution, known: Rowwise) -> ByRow:
     if rows.limit is not None and rows.limit.ndim == 1:
         settled |= rows.limit != 0
     rows = rows.rows(np.flatnonzero(~settled))
-    etas = refit_rows(solution, rows, known.alone)
+    etas, _ = refit_rows(solution, rows, known.alone)
     solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
     return ByRow.of(rows.keys[solved], etas[solved])
 

@@ -94,7 +94,7 @@ class OneStep:
             return self.corrected
         if block.score is not None:
             return self.local.corrected(self.slope, np.minimum(self.spread, 0.9 * self.spread / self.leverage), -0.5)
-        slope = solution.model.loss.expand(block.y, eta if block.limit is None else eta + block.limit)[1]
+        slope = solution.model.loss.expand(block.y, solution.model.loss.at_limit(eta, block.limit))[1]
         return self.local.corrected(times(block.weight, slope), self.spread, -0.5)
 
     def _decrement(self) -> Array:
@@ -281,14 +281,14 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
 
 
 def _refitted(one: OneStep, cap: int) -> tuple[ByRow, Array]:
-    """These rows' η from real refits, in groups if they pass the cap; and the positions of those that have none."""
+    """These rows' η from real refits, in groups if they pass the cap; and the positions of those that have no optimum."""
     solution, rows = one.solution, one.block
     if len(rows) > cap:
-        etas = refit_groups(solution, rows, dealt(one.doubt(), cap))
+        etas, separated = refit_groups(solution, rows, dealt(one.doubt(), cap)), np.zeros(len(rows), bool)
     else:
-        etas = refit_rows(solution, rows, rows.index[one.alone[0]])
+        etas, separated = refit_rows(solution, rows, rows.index[one.alone[0]])
     solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
-    return ByRow.of(rows.keys[solved], etas[solved]), rows.index[~solved]
+    return ByRow.of(rows.keys[solved], etas[solved]), rows.index[separated | ~solved]
 
 
 def _open_count(solution: Solution) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 
 import pandas as pd
@@ -28,7 +29,7 @@ def load_whole(path: str | os.PathLike[str]) -> State:
 def _use(fit: Fit, state: State) -> None:
     design = state.estimator.design
     row, offset = pd.DataFrame([typical_row(design, mid_range(design))]), 0.0 if "offset" in state.facts.roles else None
-    uses = [
+    uses: list[Callable[[], object]] = [
         fit.summary,
         fit.to_dict,
         fit.learning_curve,
