@@ -115,10 +115,10 @@ def populations():
     yield from headline(cases)
     yield DEFINITIONS
     yield "### The worst cases\n\nAn item is one coefficient, row or fifth. `x0` is the model's first input."
-    dominated = cases.kind == "risk: dominated"
+    dominated = cases.kind.str.endswith("dominated")
     yield from case_rows(cases[~dominated].nsmallest(WORST, "coverage"))
     yield "### Risks that a few rows dominate"
-    yield from case_rows(cases[dominated])
+    yield from case_rows(cases[cases.kind == "risk: dominated"])
     yield CREDIT
     yield from population_rows(models)
 
@@ -132,8 +132,8 @@ It keeps its clustering, or its persistence from one row to the next. |
 | predictions | The population's fit, at 20 of its rows. |
 | outcomes | New outcomes: all of them, and those in the fifth of the predictions where coverage is lowest. |
 | risk, metrics | The fitted model's score on the population. |
-| risk: dominated | The same, where the costliest 0.1% of rows hold a tenth of the best model's risk, or the costliest \
-1 in n hold a quarter. |
+| dominated | The same, where the costliest 0.1% of rows hold a tenth of the risk, or the costliest 1 in n hold a \
+quarter: for the best model, or for most fitted ones. |
 | differences | The gap between two fitted models' risks: without the last input, against the full model or the model \
 without the first. |
 | penalised | The unpenalised coefficients of numeric and two-valued inputs, after a fixed ridge or lasso. |

@@ -17,6 +17,14 @@ PREDICTED_ROWS, OUTCOME_ROWS = 20, 400
 OVERSAMPLING = 3
 # The rows after a window that its model is scored on, in windows: at least, and at most.
 HORIZON = (2, 4)
+JUDGED_SAMPLES = 21
+# What is listed apart where a few rows dominate the risk.
+APART = {
+    "risk": "risk: dominated",
+    "metrics: r2": "metrics: r2, dominated",
+    "differences: nested": "differences: nested, dominated",
+    "differences: not nested": "differences: not nested, dominated",
+}
 
 
 class Trial:
@@ -237,11 +245,22 @@ def records_of(trial, kinds):
         yield from ((line, trial.number, *record) for record in found)
 
 
+def is_dominated(population, size):
+    """By a few rows: the best model's risk, or that of most fitted ones, as where a log link extrapolates."""
+    found = []
+    for number in range(0 if population.model.stratum == "series" else JUDGED_SAMPLES):
+        trial = Trial(population, size, number)
+        with suppress(rf.RiskfitError), warnings.catch_warnings(action="ignore"):
+            losses = truth.row_losses(trial.model.loss, population.y, trial.eta, trial.setting)
+            found.append(population.dominated(size, losses))
+    return population.dominated(size, population.best_losses()) or sum(found) > len(found) / 2
+
+
 def run_case(population, size, samples, kinds):
     with warnings.catch_warnings(action="ignore"):
         found = [record for number in range(samples) for record in records_of(Trial(population, size, number), kinds)]
     records = pd.DataFrame(found, columns=["kind", "sample", "item", "covered", "width", "error"])
-    if population.dominated(size):
-        records["kind"] = records.kind.replace("risk", "risk: dominated")
+    if is_dominated(population, size):
+        records["kind"] = records.kind.replace(APART)
     model = population.model
     return records.assign(data=model.data, size=size, stratum=model.stratum, loss=model.loss)

@@ -198,13 +198,12 @@ class Population:
         step = 0.25 * (np.median(np.abs(self.y - self.eta)) if linear else 1.0)
         return np.mean(self.best_losses(step) + self.best_losses(-step) - 2 * self.best_losses()) / step**2
 
-    def dominated(self, size):
-        """Whether rows that a sample of this size will seldom see hold much of the best model's risk."""
+    def dominated(self, size, losses):
+        """Whether rows that a sample of this size will seldom see hold much of the total of these losses."""
         rows = size * len(self.y) / len(self.clusters) if self.clusters else size
-        losses = np.sort(self.best_losses())[::-1]
-        shares = np.append(0, np.cumsum(losses)) / losses.sum()
+        shares = np.append(0, np.cumsum(np.sort(losses)[::-1])) / losses.sum()
         top, unseen = np.interp([len(losses) / 1000, len(losses) / rows], np.arange(len(shares)), shares)
-        return top > TOP_THOUSANDTH_SHARE or unseen > UNSEEN_SHARE
+        return not (top <= TOP_THOUSANDTH_SHARE and unseen <= UNSEEN_SHARE)
 
     @cached_property
     def followers(self):

@@ -197,11 +197,10 @@ class Moments:
         n, mass = self.sums[0, 0], self.sums[1, 0]
         about = self._about(self.mean, self.scale)
         second, third, fourth = about.diagonal()[2:] / n
-        skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
-        pooled = about[1, 2] / mass * about[2, 0] / n
-        if self.of_clusters and pooled > second:
+        if self.of_clusters:
             # A few large clusters may be alike by luck. Then the spread among all of them is the better guide.
-            second, skewness = pooled, max(skewness, 0.0)
+            second = max(second, about[1, 2] / mass * about[2, 0] / n)
+        skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
         # A heavy unit draws the mean towards itself. With equal weights the correction is n / (n − 1).
         squares, cubes = self.sums[2, 0] / mass**2, self.sums[3, 0] / mass**3
         correction = squares / max(squares - 2 * cubes + squares**2, 1e-12)

@@ -281,7 +281,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
 
 
 def _refitted(one: OneStep, cap: int) -> tuple[ByRow, Array]:
-    """These rows' η from real refits, in groups if they pass the cap; and the positions of those that have no optimum."""
+    """These rows' η from real refits, in groups if they pass the cap; and where they have no optimum."""
     solution, rows = one.solution, one.block
     if len(rows) > cap:
         etas, separated = refit_groups(solution, rows, dealt(one.doubt(), cap)), np.zeros(len(rows), bool)
