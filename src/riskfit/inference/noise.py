@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from riskfit.data.blocks import Block
 from riskfit.data.matrix import DenseMatrix
@@ -21,7 +22,7 @@ from riskfit.inference.estimates import critical
 from riskfit.inference.held_out import HeldOut
 from riskfit.inference.laws import NODE_WEIGHTS, Amounts, Counts, Given, Plain
 from riskfit.inference.ridged import fit_ridged
-from riskfit.inference.scored import offsets
+from riskfit.inference.scored import ROUNDING, offsets
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Gamma
@@ -32,6 +33,7 @@ MOST_COLUMNS = 60
 SHARES = (1 - np.cos(np.linspace(0, np.pi, 101))) / 2
 ROWS_TO_A_TABLE = 200  # of quantiles. With fewer, under five residuals lie beyond each end of a 95% interval
 MOST_TABLES = 10
+SAME_SHAPE = 0.05  # above this p-value one table serves for all, since it is less noisy than several
 FEWEST_ROWS = 3.0  # that dependent rows are taken to be worth. With two, t is 12.7 and the interval is of no use
 MOST_FOLDS = 20  # that clusters are dealt into, to be left out of the helper regressions
 SMALL_COUNT = 30  # whole numbers whose positive median is larger are as good as continuous
@@ -250,15 +252,30 @@ def _calibrated(noise: Noise, sample: _Sample) -> Noise:
     standardised = _held_in(standardised, sample.wild | _wild(standardised @ nodes, rows.counts))
     independent = _independent_rows(standardised @ nodes, sample)
     count = int(np.clip(independent // ROWS_TO_A_TABLE, 1, min(MOST_TABLES, len(noise.knots))))
-    blends = list(noise.blend(sample.fitted, count))
-    if min(rows.total(own) for own in blends) < rows.masses.sum() / (4 * count):  # tied predictions starve a table
-        blends = [np.ones(len(rows))]
+    values, mass = standardised.ravel(), np.outer(rows.masses, nodes).ravel()
+    blends = np.repeat(noise.blend(sample.fitted, count), len(nodes), axis=1)
+    if not _shapes_differ(values, mass, blends, independent):
+        blends = np.ones((1, len(values)))
     n = worth / len(blends)
-    tables = [_quantiles(standardised.ravel(), np.outer(rows.masses * own, nodes).ravel(), n, SHARES) for own in blends]
+    tables = [_quantiles(values, mass * own, n, SHARES) for own in blends]
     effective = np.array([independent, worth])
     return replace(
         noise, n=n, coefficients=coefficients, limits=limits, standardised=np.array(tables), effective=effective
     )
+
+
+def _shapes_differ(values: Array, mass: Array, blends: Array, independent: float) -> bool:
+    """Whether the residuals' law changes with the prediction, by Pearson's test on the tails and the quartiles."""
+    cuts = _quantiles(values, mass, independent, [0.025, 0.25, 0.5, 0.75, 0.975])
+    counts = np.zeros((len(blends), len(cuts) + 1))
+    np.add.at(
+        counts, (blends.argmax(axis=0), np.searchsorted(cuts, values + ROUNDING)), mass * independent / mass.sum()
+    )
+    if len(blends) == 1 or counts.sum(axis=1).min() < ROWS_TO_A_TABLE / 4:  # tied predictions can starve a table
+        return False
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / independent
+    statistic = np.sum(np.square(counts - expected) / np.maximum(expected, ROUNDING))
+    return bool(chdtrc((len(blends) - 1) * len(cuts), statistic) < SAME_SHAPE)
 
 
 def _independent_rows(residuals: Array, sample: _Sample) -> float:
