@@ -104,6 +104,8 @@ def about_intervals(state: State) -> str:
         sentences.append("They are for the shrunken coefficients. Load the model with data= for the true ones'.")
     elif inference.penalised:
         sentences.append("They and p are for the true coefficients, around the estimates without the penalty.")
+        if inference.target.estimator.null is not None:
+            sentences.append("A blank one is not identified alone, as a penalised factor's level is not: use test().")
     if facts.smoothing:
         sentences.append("For a smooth term they are for the curve as it is smoothed.")
     if facts.searched > 1:
