@@ -251,3 +251,17 @@ def test_effects_hold_the_other_inputs_at_their_medians(weights, tmp_path):
     for own in (fit, rf.load(tmp_path / "model.json")):
         at, drawn = own.plot("effects").axes[0].lines[0].get_data()
         close(drawn, fit.predict({"x": at, "z": median}).estimate)
+
+
+@pytest.mark.parametrize(("outcome", "loss"), [("y", "squared"), ("label", "multinomial")])
+def test_an_empty_cell_gets_the_average_effect_whatever_the_baseline(outcome, loss, tmp_path):
+    data = simulated(400).assign(h=lambda d: d.t % 2).query("g != 'a' or h == 1")
+    cells = pd.DataFrame({"g": list("aabc"), "h": [0, 1, 0, 0]})
+    one, other = (rf.fit(f"{outcome} ~ C(g, ref='{ref}') * C(h)", data, loss=loss) for ref in "ac")
+    other.save(tmp_path / "model.json")
+    found = one.predict(cells)
+    close(found, rf.load(tmp_path / "model.json").predict(cells))
+    assert found.low.iloc[:1].isna().all(axis=None) and found.iloc[1:].notna().all(axis=None)
+    if loss == "squared":
+        means, shares = data.groupby(["g", "h"]).y.mean().unstack().drop("a"), data.g.value_counts().drop("a")
+        close(found.estimate[0], found.estimate[1] + np.average(means[0] - means[1], weights=shares[means.index]))

@@ -22,6 +22,8 @@ def from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
     }
     formulas = {str(candidate["model"]) for candidate in saved["recipe"]["candidates"]}
     return saved | {
+        "null": None,
+        "empty_cells": None,
         "summaries": summaries | {"covariance": covariance, "slope": _slope(summaries)},
         "facts": facts | {"searched": len(formulas)},
     }

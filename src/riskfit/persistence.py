@@ -69,7 +69,7 @@ def to_text(state: State) -> str:
     estimator, summaries = state.estimator, dict(state.summaries)
     if isinstance(summaries.get("unshrunk"), Unshrunk):
         twin, covariance = summaries["unshrunk"]
-        summaries["unshrunk"] = _solution_json(twin) | {"null": twin.null, "covariance": covariance}
+        summaries["unshrunk"] = _solution_json(twin) | {"covariance": covariance}
     saved = {
         "format": FORMAT,
         "version": VERSION,
@@ -154,14 +154,16 @@ def _revived(found: dict[str, Any]) -> Any:
 
 
 def _solution_json(estimator: Estimator) -> dict[str, Any]:
-    return {name: getattr(estimator, name) for name in ("coordinates", "theta", "aside", "selected")}
+    return {
+        name: getattr(estimator, name) for name in ("coordinates", "theta", "aside", "selected", "null", "empty_cells")
+    }
 
 
 def _estimator(saved: dict[str, Any], design: Design, model: Model) -> Estimator:
-    coordinates = Coordinates(**saved["coordinates"])
-    return Estimator(
-        design, model, coordinates, saved["theta"], saved["aside"], bool(saved["selected"]), saved.get("null")
+    found = Estimator(
+        design, model, Coordinates(**saved["coordinates"]), saved["theta"], saved["aside"], bool(saved["selected"])
     )
+    return replace(found, null=saved["null"], empty_cells=saved["empty_cells"] and tuple(saved["empty_cells"]))
 
 
 def _covariance(saved: dict[str, Any]) -> Covariance:

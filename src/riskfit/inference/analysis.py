@@ -14,6 +14,7 @@ from riskfit.data.matrix import DenseMatrix
 from riskfit.data.summing import Keyed
 from riskfit.errors import Diagnostic, RiskfitError, choice, whole
 from riskfit.fitting.balls import solve_in_ball
+from riskfit.fitting.null_space import empty_cells, null_directions
 from riskfit.fitting.posing import pose
 from riskfit.fitting.problem import model_of
 from riskfit.fitting.solution import Solution
@@ -76,13 +77,13 @@ class Analysis:
     def estimator(self) -> Estimator:
         solution, whole_problem = self.solution, self.solution.problem.coordinates
         aside = np.setdiff1d(np.arange(whole_problem.width), whole_problem.kept, assume_unique=True)
-        if self.is_twin:
-            null = unshrunk.null_directions(solution.problem)
-            return Estimator(
-                self.bound.design, solution.model, solution.coordinates, solution.theta, aside[:0], False, null
-            )
         selected = solution.objective.l1 is not None
-        return Estimator(self.bound.design, solution.model, solution.coordinates, solution.theta, aside, selected)
+        found = Estimator(self.bound.design, solution.model, solution.coordinates, solution.theta, aside, selected)
+        if self.is_twin:
+            return replace(found, aside=aside[:0], null=null_directions(solution.problem))
+        if len(aside):
+            return replace(found, empty_cells=empty_cells(solution.problem, np.nan_to_num(found.coefficients)))
+        return found
 
     @cached_property
     def target(self) -> Analysis:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from riskfit.data.blocks import Block
 from riskfit.fitting.coordinates import Coordinates
 from riskfit.inference.covariance import Covariance
 from riskfit.linalg import Array
@@ -28,6 +29,7 @@ class Estimator:
     aside: Array  # the design's columns that are collinear with earlier ones
     selected: bool  # by an L1 penalty
     null: Array | None = None  # columns × any number: for the twin of a penalised fit, what no row can tell
+    empty_cells: tuple[Array, Array] | None = None  # the same for cells without rows, and what to add to β for those
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -77,10 +79,22 @@ class Estimator:
 
     def identifies(self, weights: Array) -> Array:
         """For each row of weights on the coefficients, or on one output's, whether the design identifies their sum."""
-        if self.null is None:
-            return np.ones(len(weights), bool)
-        by_output = weights.reshape(len(weights), -1, len(self.null))
-        return (np.abs(by_output @ self.null) <= CANCELS * np.abs(by_output) @ np.abs(self.null)).all(axis=(1, 2))
+        return np.ones(len(weights), bool) if self.null is None else _cancels(weights, self.null)
+
+    def identifies_rows(self, raw: Block) -> Array | bool:
+        """Whether the training rows say anything of these rows' means."""
+        null = self.null if self.empty_cells is None else self.empty_cells[0]
+        return True if null is None else _cancels(raw.X.dense(), null)
+
+    def working(self, raw: Block) -> Block:
+        """New rows in the coordinates of θ. One in an empty cell has that cell's effect as an offset."""
+        block = self.coordinates.block(raw)
+        if self.empty_cells is None:
+            return block
+        effects = raw.X.dot(self.empty_cells[1].reshape(-1, raw.X.shape[1]).T)
+        if self.model.outputs:
+            return replace(block, offset=effects)
+        return replace(block, offset=effects[:, 0] + (0.0 if block.offset is None else block.offset))
 
     def identified(self) -> Array:
         """The coefficients, with NaN for each that the design does not identify."""
@@ -95,3 +109,8 @@ class Estimator:
         unknown = self.standard_errors(covariance) * 0
         matrix = self.coordinates.coefficients(self.coordinates.coefficients(covariance.matrix).T)
         return pd.DataFrame(matrix + unknown + unknown[:, None], self.index, self.index)
+
+
+def _cancels(weights: Array, null: Array) -> Array:
+    by_output = weights.reshape(len(weights), -1, len(null))
+    return (np.abs(by_output @ null) <= CANCELS * np.abs(by_output) @ np.abs(null)).all(axis=(1, 2))

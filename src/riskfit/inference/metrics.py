@@ -7,19 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 
 from riskfit.data.blocks import Block
 from riskfit.errors import RiskfitError, choice
-from riskfit.inference.calibration import calibration_curve, calibration_slope
+from riskfit.inference.calibration import calibration_slope
 from riskfit.inference.estimates import Estimate
 from riskfit.inference.held_out import HeldOut, Piece, paired_moments
 from riskfit.inference.pairs import auc
 from riskfit.inference.scored import exposures, offsets
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-
-__all__ = ["METRICS", "calibration_curve", "measure", "row_score"]
 
 METRICS = ("mse", "mae", "r2", "deviance", "brier", "error", "auc", "calibration_slope")
 Score = Callable[[Array, Array], Array]  # of (y, η)
@@ -97,6 +94,7 @@ def _with_offsets(held: HeldOut) -> HeldOut:
 
 def _constant(held: HeldOut, loss: Loss) -> float:
     """The intercept with which the offset alone predicts the outcomes' total."""
+    from scipy.optimize import brentq
 
     def totals(block: Block, _: Array) -> Array:
         offset = offsets(block)

@@ -44,7 +44,7 @@ class Predictor:
         def on_piece(raw: Block) -> None:
             values[:, raw.index - head.start] = self._statistics(raw, own, target).reshape(len(values), -1)
 
-        spelt_out = len(estimator.index) if labels or self.inference.penalised else 0
+        spelt_out = len(estimator.index) if labels or self.inference.penalised or estimator.empty_cells else 0
         bound.data.sum(lambda raw: sum_in_order(on_piece, raw.pieces(spelt_out)))
         columns = list(STATISTICS)
         if labels:
@@ -75,7 +75,7 @@ class _Means:
 
     def local(self, raw: Block) -> Local:
         estimator = self.wald.estimator
-        return estimator.model.local(estimator.coordinates.block(raw), estimator.theta)
+        return estimator.model.local(estimator.working(raw), estimator.theta)
 
     def _slopes(self, local: Local) -> Array | None:
         """With several outputs, the derivatives in them of each thing that is predicted."""
@@ -103,8 +103,7 @@ class _Means:
         variance = self._form(local, covariance.factor)
         unknown = self._form(local, Inverse(covariance.blind)) if covariance.blind.size else np.zeros(variance.shape)
         eta, se = local.eta.T, np.sqrt(covariance.known(variance, unknown))
-        if estimator.null is not None:
-            se = np.where(estimator.identifies(raw.X.dense()), se, np.nan)
+        se = np.where(estimator.identifies_rows(raw), se, np.nan)
         reach = se * (self.multiplier or critical(self.wald.level(self.level), self._df(local)))
         if self.link_scale:
             return np.array([eta, se, eta - reach, eta + reach])

@@ -15,7 +15,6 @@ from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import hyp1f1
 
 from riskfit.data.blocks import Block
@@ -68,6 +67,7 @@ class SlopeForecast(NamedTuple):
 
 def _signal_needed(slope: float, shape: float) -> float:
     """The λ at which E[θ'θ̂ / θ̂'θ̂] is `slope`, for θ̂ normal about θ with unit variances, and θ'θ = λ."""
+    from scipy.optimize import brentq
 
     def shortfall(signal: float) -> float:
         return slope - signal / shape * hyp1f1(1, shape / 2 + 1, -signal / 2)
@@ -78,7 +78,7 @@ def _signal_needed(slope: float, shape: float) -> float:
 def _higher(solution: Solution, local: Local) -> tuple[Array, Array]:
     """The loss's third and fourth derivatives in η."""
     block = local.block
-    eta = local.eta if block.limit is None else local.eta + block.limit
+    eta = solution.model.loss.at_limit(local.eta, block.limit)
     above, below = (solution.model.loss.expand(block.y, eta + step)[2] for step in (STEP, -STEP))
     return (above - below) / (2 * STEP), (above - 2 * local.bend + below) / STEP**2
 
@@ -177,7 +177,7 @@ def _terms(analysis: Analysis, signal: _Signal, covariance: Inverse) -> _Terms:
 
 
 def slope_forecast(analysis: Analysis) -> SlopeForecast:
-    """In two passes over the rows, and with clusters or time one more, for the covariance."""
+    """In two passes over the rows."""
     solution = analysis.solution
     check_predicts_mean(solution.model.loss, "A calibration slope")
     if solution.problem.objective.l1 is not None or solution.problem.objective.l2 is not None:
@@ -185,7 +185,7 @@ def slope_forecast(analysis: Analysis) -> SlopeForecast:
             "A penalty or a smooth shrinks the predictions, so their calibration slope depends on its strength more "
             "than on the rows. Ask this of the same model without it."
         )
-    signal, covariance = _signal(solution), analysis.covariance(analysis.default_kind)
+    signal, covariance = _signal(solution), analysis.default_covariance
     terms, error = _terms(analysis, signal, covariance.factor), estimation_error(analysis)
     if not (terms.variance > ROUNDING**2 * signal.size and error.mean > 0):
         raise RiskfitError("The model reproduces every outcome, so there is no noise for it to overfit.")

@@ -12,9 +12,10 @@ import pandas as pd
 from riskfit import persistence
 from riskfit.data.files.writing import write_frames
 from riskfit.errors import Diagnostic, RiskfitError, number
+from riskfit.inference.calibration import calibration_curve
 from riskfit.inference.criteria import hessian_and_scores
 from riskfit.inference.estimates import Estimate
-from riskfit.inference.metrics import calibration_curve, measure
+from riskfit.inference.metrics import measure
 from riskfit.inference.wald import Test
 from riskfit.losses.base import Loss
 from riskfit.regret import estimation

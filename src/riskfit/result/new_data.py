@@ -121,7 +121,7 @@ def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any)
     for diagnostic in bound.diagnostics:
         if diagnostic.code == "dropped":
             warnings.warn(f"In the held-out data, {diagnostic.message}", RiskfitWarning, stacklevel=4)
-    piece = Piece(model_rows(bound), lambda raw: estimator.model.eta(estimator.coordinates.block(raw), estimator.theta))
+    piece = Piece(model_rows(bound), lambda raw: estimator.model.eta(estimator.working(raw), estimator.theta))
     units = units_of(bound, state.recipe.lag)
     return HeldOut([piece]) if units is None else units.held_out([piece])
 
