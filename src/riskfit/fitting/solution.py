@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,14 +23,6 @@ from riskfit.objective.sums import Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum
 
 COPY = 1e-9  # an active column with less than this share unexplained by the others is a copy, but for rounding
-
-
-class Active(NamedTuple):
-    """The coefficients that an L1 penalty sees: θ, or every class's own where θ holds their contrasts."""
-
-    values: Array
-    signs: Array  # 0 where the penalty does not act
-    inverse: Inverse  # its root has the same columns as that of `Solution.inverse`
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,22 +87,19 @@ class Solution:
         """Of the Gauss-Newton curvature."""
         return self.inverse if self.model.linear else self._invert(self.sums.curvature)
 
-    @cached_property
-    def active(self) -> Active:
-        """For an L1 penalty."""
-        objective, theta, hessian = self.objective, self.theta, self.sums.hessian
-        if objective.symmetric:
-            theta = own_coefficients(theta, objective.outputs, objective.l1, objective.l2)
-            objective = ByClass.of(objective)
-            hessian = objective.widened_matrix(hessian)
-        signs = np.sign(theta) * (np.asarray(objective.l1) > 0)
-        return Active(theta, signs, _determined(_on_active_set(objective, theta, hessian)))
-
     def _invert(self, hessian: Array) -> Inverse:
-        if self.objective.l1 is None:
-            return _determined(self.objective.invert(hessian))
-        inverse = self.active.inverse
-        return Inverse(contrasts(inverse.root, self.objective.outputs)) if self.objective.symmetric else inverse
+        objective = self.objective
+        if objective.l1 is None:
+            return _determined(objective.invert(hessian))
+        if not objective.symmetric:
+            return _determined(_on_active_set(objective, self.theta, hessian))
+        # The penalty sees every class's own coefficients, where θ holds their contrasts.
+        own, by_class = (
+            own_coefficients(self.theta, objective.outputs, objective.l1, objective.l2),
+            ByClass.of(objective),
+        )
+        inverse = _determined(_on_active_set(by_class, own, by_class.widened_matrix(hessian)))
+        return Inverse(contrasts(inverse.root, objective.outputs))
 
 
 def _determined(inverse: Inverse | None) -> Inverse:

@@ -33,7 +33,6 @@ MANY_ROWS = 200
 DECREMENT, STEP, LEVERAGE = 0.5, 1.0, 0.5
 NOT_CONVEX_DECREMENT = 0.05
 KINKED_STEP, KINKED_LEVERAGE = 3.0, 0.9  # a kernel's step is less noisy than a refit, so it is trusted further
-OVERSHOOT = 0.02  # the decrement of a step's part beyond 0, where an L1 penalty would have stopped it
 UNFELT, UNFELT_FROM = 2e-5, 5000  # with so many rows, one that cannot move the risk by this share is passed over
 FLAT = 4.0  # a dispersion of more than this many mean losses shows a flat minimum; normal noise gives 2
 CANDIDATE_GROUPS = 5  # refits for one candidate of many
@@ -100,12 +99,6 @@ class OneStep:
     def _decrement(self) -> Array:
         return np.abs(self.local.inner(self.slope, self.step)) / loss_unit(self.solution)
 
-    def _overshoot(self) -> Array:
-        solution, (values, signs, inverse) = self.solution, self.solution.active
-        steps = self.local.scores(self.corrected, solution.inverse.root) @ inverse.root.T
-        beyond = np.minimum(signs * (values + steps), 0.0)
-        return np.square(beyond) @ (1 / np.vecdot(inverse.root, inverse.root).clip(1e-300)) / loss_unit(solution)
-
     def _far_off(self) -> Array:
         """The rows whose step may be far from a refit's. The rule does not depend on the outcome's units."""
         solution, sums, model = self.solution, self.solution.sums, self.solution.model
@@ -120,8 +113,6 @@ class OneStep:
         else:
             most = DECREMENT if model.convex else NOT_CONVEX_DECREMENT
             flagged = (decrement > most) | (step > STEP) | (self.leverage > LEVERAGE)
-        if solution.objective.l1 is not None and solution.n < UNFELT_FROM:
-            flagged |= self._overshoot() > OVERSHOOT
         if solution.n >= UNFELT_FROM and flagged.any():
             flagged &= (decrement * np.maximum(step, 1) > UNFELT * solution.n) | (self.leverage > LEVERAGE)
         return flagged

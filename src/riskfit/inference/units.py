@@ -19,7 +19,7 @@ from riskfit.fitting.solve import solve
 from riskfit.inference.batches import Batch, sum_over_units
 from riskfit.inference.estimates import pair_variance
 from riskfit.inference.held_out import HeldOut, Piece
-from riskfit.inference.rowwise import DECREMENT, NOT_CONVEX_DECREMENT, loss_unit
+from riskfit.inference.rowwise import DECREMENT, NOT_CONVEX_DECREMENT, UNFELT_FROM, loss_unit
 from riskfit.linalg import Array, power_excess
 from riskfit.strategies.binding import Bound
 
@@ -211,7 +211,7 @@ def _groups_to_refit(solution: Solution, units: Units, decrements: Array) -> lis
     model, in_time = solution.model, isinstance(units, TimeBlocks)
     if model.quadratic and solution.objective.l1 is None:
         doubted = np.isinf(decrements)
-    elif in_time or one_step_fails(solution):
+    elif one_step_fails(solution) or (in_time and solution.n < UNFELT_FROM):
         doubted = units.scored
     else:
         least = max(DECREMENT if model.convex else NOT_CONVEX_DECREMENT, UNFELT * solution.n)
