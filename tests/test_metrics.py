@@ -224,3 +224,17 @@ def test_the_curve_covers_with_skew_or_clusters(loss, clustered):
         assert curve.low.min() >= 0
         covered.append(((curve.low < truth) & (truth < curve.high)).mean())
     assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_no_interval_has_no_width():
+    fit = rf.fit("y ~ x", DATA)
+    assert np.isnan(numbers(fit.risk(data=NEW[:1]))[1:]).all()
+    close(numbers(fit.risk(metric=lambda y, prediction: abs(y - prediction) < 100))[2:], [0.025 ** (1 / 200), 1])
+    assert np.isnan(fit.risk(metric=lambda y, prediction: 0 * y + 7).high)
+
+
+def test_the_skewness_of_five_clusters_does_not_blow_their_interval_up():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        risk = rf.fit("y ~ 1", {"y": rng.normal(size=500), "g": np.arange(500) % 5}, cluster="g").risk()
+        assert risk.high - risk.value < 1.4 * stats.t.ppf(0.975, 4) * risk.se

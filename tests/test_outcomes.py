@@ -152,3 +152,29 @@ def test_a_saved_model_gives_the_same_ends(outcome, loss, tmp_path):
     fit = rf.fit(f"{outcome} ~ x + offset(o)", data, loss=loss)
     fit.save(tmp_path / "model.json")
     assert (ends(rf.load(tmp_path / "model.json"), data) == ends(fit, data)).all()
+
+
+def test_levels_of_two_rows_do_not_give_their_own_noise_away():
+    data, covered = dataset("nlme", "Machines"), []
+    for seed in range(10):
+        data = data.sample(frac=1, random_state=seed)
+        seen = data.groupby(["Worker", "Machine"]).cumcount() < 2
+        low, high = ends(rf.fit("score ~ C(Worker):Machine", data[seen]), data[~seen]).T
+        covered.append(data.score[~seen].between(low, high).mean())
+    assert np.mean(covered) > 0.9
+
+
+def test_a_row_far_from_the_data_has_its_own_estimation_error():
+    data = dataset("MASS", "Insurance")
+    fit = rf.fit("Claims ~ C(District) + Group + Age + offset(log(Holders))", data, loss="poisson")
+    new = data[3:4].assign(Holders=1e6)
+    (low, high), mean = ends(fit, new)[0], fit.predict(new).iloc[0]
+    assert (high - low) / 2 > 1.96 * mean.se
+
+
+def test_outcomes_that_happened_to_be_positive_can_be_negative_beyond_the_data():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 200)
+    fit = rf.fit("y ~ x", {"x": x, "y": 2 + x + rng.normal(0, 0.7, 200)})
+    low, high = ends(fit, {"x": [-8.0]})[0]
+    assert -8 < low < -6.5 and -5.5 < high < -4

@@ -154,3 +154,11 @@ def test_smooth_terms_find_their_own_smoothness():
     assert fit.smoothing["smooth(b)"] > 100 * fit.smoothing["smooth(a)"]
     assert np.square(fit.predict(data).estimate - truth).mean() < 0.006
     assert 8 < rf.fit("accel ~ smooth(times)", dataset("MASS", "mcycle")).effective_df < 16
+
+
+def test_a_ball_that_does_not_bind_leaves_a_negative_binomial_alone():
+    data = simulated()
+    bounded, free = (
+        rf.fit("count ~ x + z", data, loss=rf.negative_binomial(), penalty=own) for own in (rf.l2_ball(100), None)
+    )
+    close(bounded.coef, free.coef, 1e-5)

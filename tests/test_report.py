@@ -92,3 +92,7 @@ def test_comparisons_plot_and_unknown_plots_are_refused(fit):
     assert image.getvalue().startswith(b"\x89PNG") and "verdict" in comparison._repr_html_()
     with refused("Did you mean 'effects'"):
         fit.plot("effect")
+
+
+def test_a_level_is_printed_as_it_was_given():
+    assert "99.9% interval" in rf.fit("y ~ z", DATA).summary(level=0.999)

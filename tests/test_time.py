@@ -56,9 +56,12 @@ def test_the_covariance_follows_its_formula():
     waves = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, count + 1), np.arange(n) + 0.5) / n)
     projections = waves @ (basis * (data.y - X @ fit.coef).to_numpy()[:, None])
     left = np.mean([(basis.T * wave) @ (np.eye(n) - basis @ basis.T) @ (basis.T * wave).T for wave in waves], axis=0)
-    values, vectors = np.linalg.eigh(left)
-    restored = np.linalg.solve(triangle, vectors / np.sqrt(values) @ vectors.T @ projections.T)
-    close(fit.cov(), restored @ restored.T / count)
+    seen, constant = projections.T @ projections / count, basis.sum(axis=0)
+    rowwise = np.mean(np.square(data.y - X @ fit.coef))
+    variance = max(rowwise, seen.trace() / left.trace(), constant @ seen @ constant / (constant @ left @ constant))
+    values, vectors = np.linalg.eigh(np.eye(2) - left)
+    bread = np.linalg.inv(triangle)
+    close(fit.cov(), bread @ (seen + variance * vectors * values.clip(0) @ vectors.T) @ bread.T)
 
 
 @pytest.mark.parametrize(
@@ -113,3 +116,22 @@ def test_held_out_rows_are_in_time_too():
     fit = rf.fit("y ~ 1", data[:1000], time="t")
     in_time, by_rows = fit.risk(data=data[1000:]), fit.risk(data=data[1000:][["y"]])
     assert in_time.value == pytest.approx(by_rows.value) and in_time.se > 2.5 * by_rows.se
+
+
+@pytest.mark.parametrize("rows", [slice(-10, None), slice(400, 415)], ids=["step", "window"])
+def test_a_short_spell_in_noise_is_no_effect(rows):
+    rng, spell = np.random.default_rng(0), np.zeros(1000)
+    spell[rows] = 1
+    found = [rf.fit(spell, rng.normal(size=1000), time=np.arange(1000)).table().loc["x0"] for _ in range(100)]
+    found = pd.DataFrame(found)
+    assert (found.p < 0.05).sum() <= 8 and 1 < found.se.median() * np.sqrt(spell.sum()) < 1.3
+
+
+@pytest.mark.parametrize("method", ["loo", "cv"])
+def test_a_constant_ranks_nothing_however_the_series_drifts(method):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": range(1200), "x": rng.normal(size=1200)})
+    data["event"] = rng.uniform(size=1200) < np.interp(data.t, [0, 600, 1200], [0.1, 0.1, 0.95])
+    assert rf.fit("event ~ 1", data, loss="logistic", time="t").risk(method, metric="auc").value == pytest.approx(0.5)
+    assert rf.fit("event ~ x", data, loss="logistic", time="t").risk(method, metric="auc").low < 0.5
+    assert rf.fit("event ~ t", data, loss="logistic", time="t").risk(method, metric="auc").low > 0.5

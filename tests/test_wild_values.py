@@ -133,3 +133,17 @@ def test_filling_in_is_not_advised_and_is_flagged():
     data = with_first(DATA, x=np.nan)
     assert "impute" not in message(rf.fit("y ~ x", data), "dropped")
     assert "can mislead" in message(rf.fit("y ~ x", data, missing="impute"), "imputed")
+
+
+def test_a_wild_input_that_fits_leaves_the_calibration_slope_alone():
+    wild = DATA.assign(x=DATA.x.mask(DATA.index == DATA.event.idxmax(), 999_999))
+    found, plain = (
+        rf.fit("event ~ x", own, loss="logistic").risk(metric="calibration_slope") for own in (wild, wild[wild.x < 999])
+    )
+    close([found.value, found.se], [plain.value, plain.se], 0.02)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_a_wild_outcome_does_not_make_every_model_look_alike(loss):
+    wild = DATA.assign(y=(DATA.y + DATA.x).mask(DATA.index == 3, 1e5))
+    assert rf.fit("y ~ x + z", wild, loss=loss, penalty=rf.lasso(rule="1se")).coef["x"] > 1

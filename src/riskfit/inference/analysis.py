@@ -19,7 +19,7 @@ from riskfit.fitting.posing import pose
 from riskfit.fitting.problem import model_of
 from riskfit.fitting.solution import Solution
 from riskfit.fitting.solve import solve
-from riskfit.inference import clusters, covariance, resampling, serial, unshrunk
+from riskfit.inference import clusters, covariance, resampling, serial, ties, unshrunk
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.degrees import ContrastDf
 from riskfit.inference.diagnostics import diagnose
@@ -133,6 +133,10 @@ class Analysis:
 
     def covariance(self, kind: str, lag: int | None = None) -> Covariance:
         kind = choice("kind of covariance", kind, KINDS)
+        found = self._by_formula(kind, lag)
+        return ties.with_ties(self.solution, self.rows, found) if kind == self.default_kind else found
+
+    def _by_formula(self, kind: str, lag: int | None) -> Covariance:
         needed = {"CR": "cluster", "EW": "time", "HA": "time"}.get(kind[:2])
         if needed and needed not in self.bound.units:
             raise RiskfitError(f"{kind} needs {needed}= in the fit.")

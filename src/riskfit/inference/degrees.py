@@ -111,10 +111,11 @@ def squared_weights(solution: Solution) -> Array:
     """The curvature with the sampling weights squared: the scores' covariance under the working model."""
     if "weights" not in solution.problem.bound.rows.roles:
         return solution.sums.curvature
-    return solution.data.sum(lambda block: solution.local(_weighted_twice(block)).curvature())
+    return solution.data.sum(lambda block: solution.local(weighted_twice(block)).curvature())
 
 
-def _weighted_twice(block: Block) -> Block:
+def weighted_twice(block: Block) -> Block:
+    """With the sampling weights squared."""
     return block if block.weight is None else replace(block, weight=np.square(block.weight))
 
 
@@ -153,7 +154,7 @@ class RowShares:
             inverse = solution.objective.invert(self._middle) or inverse
 
         def on_block(block: Block) -> Any:
-            local = solution.local(_weighted_twice(block))
+            local = solution.local(weighted_twice(block))
             leverage = np.abs(local.leverage(local.spread(inverse))) / outputs_of(solution)
             heavy = np.flatnonzero(leverage >= self.light)
             if len(heavy) == len(block) and len(block.pieces(width)) == 1:

@@ -15,6 +15,7 @@ from riskfit.linalg import Array
 MOST_QUANTILES = 2048  # more are interpolated in 1 / df, to about 7 digits, since each takes microseconds
 TAIL = 10  # the largest values, from which a tail's index is estimated
 SQUARED_NORMAL = 15  # the kurtosis of squared errors under normal noise
+SHOW_SKEWNESS = 20  # values, from which their skewness counts in full
 HEAVIEST = 0.8  # a tail's index is held below 1, where the mean would be infinite
 
 
@@ -60,6 +61,11 @@ def tail_of(largest: Array, n: Any) -> tuple[Any, Any]:
     index = np.log(largest[..., 1:] / np.maximum(base, 1e-300)[..., None] + 1e-300).mean(axis=-1)  # Hill's
     index = np.where(base > 0, np.minimum(index, HEAVIEST), 0.0)
     return index, base * TAIL**index * index / n
+
+
+def shrunken_skewness(skewness: Any, n: float) -> Any:
+    """That of a few values is mostly noise, which their large t would magnify."""
+    return skewness * np.clip((n - 2) / (SHOW_SKEWNESS - 2), 0, 1)
 
 
 def _unseen(index: Any, scale: Any, level: float) -> Any:
@@ -207,11 +213,11 @@ class Moments:
         variance = (
             max(second, 0.0) * n * (self.scale / mass) ** 2 * correction * inflation * self.serial + pair_variance
         )
-        se = float(np.sqrt(variance))
+        se = float(np.sqrt(variance)) if n > 1 else nan
         return Spread(
             self.mean,
             se,
-            skewness,
+            shrunken_skewness(skewness, n),
             kurtosis,
             n,
             floor,

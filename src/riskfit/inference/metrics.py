@@ -70,7 +70,9 @@ def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
     # Dependence between leave-out scores is taken to widen any score's interval as it does the loss's.
     inflation = 1 + held.pair_variance / (own.spread().se ** 2 or np.inf)
     spread = moments.spread(inflation=inflation, floor=-np.inf if callable(metric) else 0.0)
-    if metric == "error" and spread.se < 1e-12:  # no error, or no success, in n rows
+    if not spread.se and callable(metric) and spread.value not in (0, 1):  # equal scores, on a scale that is not known
+        return Estimate(spread.value)
+    if (metric == "error" or callable(metric)) and not spread.se:  # no error, or no success, in n rows
         reach = 1 - ((1 - level) / 2) ** (1 / spread.n)
         return Estimate(spread.value, 0.0, max(spread.value - reach, 0.0), min(spread.value + reach, 1.0))
     return spread._replace(ceiling=_ceiling(loss, metric)).at(level)

@@ -20,9 +20,10 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.solution import Solution
 from riskfit.inference.estimates import critical
 from riskfit.inference.held_out import HeldOut
-from riskfit.inference.laws import NODE_WEIGHTS, Amounts, Counts, Given, Plain
+from riskfit.inference.laws import LEAST_MEAN, NODE_WEIGHTS, Amounts, Counts, Given, Plain
 from riskfit.inference.ridged import fit_ridged
 from riskfit.inference.scored import ROUNDING, offsets
+from riskfit.inference.wild import held_in, wild_values
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Gamma
@@ -39,8 +40,8 @@ MOST_FOLDS = 20  # that clusters are dealt into, to be left out of the helper re
 SMALL_COUNT = 30  # whole numbers whose positive median is larger are as good as continuous
 HEAP = 0.05  # a least or greatest value that this share of the rows have, and `HEAP_ROWS` of them, is a bound
 HEAP_ROWS = 5
-WILD_SHARE = 0.01  # at most this share of the values that are not 0, or else one, can count as wild
-WILD_GAP = 4.0  # and they do if they are this many times as large as the next
+SHOW_A_BOUND = 2.0  # negative outcomes that were to be expected, where none was seen
+FEWEST_APART = 10  # rows that a column must set apart to have a say in the residuals' size
 LARGEST_SIZE = 5.0  # times the residuals' 95th percentile: no residual counts for more in the model of their size
 
 Law = Plain | Counts | Amounts
@@ -66,6 +67,8 @@ class Noise:
     effective: Any = None  # the independent rows that all the residuals are worth, and how many rows there are
     bounds: Any = (-np.inf, np.inf)  # of the outcome
     whole: int = 0  # 1 if the outcome is a whole number
+    open_below: int = 0  # 1 if nothing shows that the lower bound still holds where predictions are lower than any seen
+    leverage: Any = None  # the share of a held-out residual's variance that is estimation error, on average
     softness: float = 0.0  # this and the rest are the law's
     mean: Any = None
     dispersion: Any = None
@@ -107,17 +110,38 @@ class Noise:
         middles, place = (2 * np.arange(tables) + 1) / tables - 1, self._place(eta)
         return np.array([np.interp(place, middles, own) for own in np.eye(tables)])
 
-    def ends(self, loss: Loss, block: Block, eta: Array, level: float) -> Array:
-        """The low and high end for each row's outcome: 2 × rows."""
-        size = np.exp(np.clip(self.features(block, eta).dot(self.coefficients), *self.limits))
+    def size(self, block: Block, eta: Array) -> Array:
+        """Of each row's residual."""
+        return np.exp(np.clip(self.features(block, eta).dot(self.coefficients), *self.limits))
+
+    def ends(self, loss: Loss, block: Block, eta: Array, level: float, se: Any = 0.0) -> Array:
+        """The low and high end for each row's outcome: 2 × rows. `se` is that of η."""
+        below = np.minimum(eta - self.knots[0], 0.0) * self.open_below
+        eta = eta - below
         # A new residual is as likely to take any of n + 1 ranks.
         tail = np.clip(((1 - level) / 2 * (self.n + 1) - 1) / max(self.n - 1, 1), 0, 0.5)
         tables = np.array([np.interp([tail, 0.5, 1 - tail], SHARES, own) for own in np.atleast_2d(self.standardised)])
         low, middle, high = tables.T @ self.blend(eta, len(tables))
-        residuals = (middle + (np.array([low, high]) - middle) * self._stretch(level)) * size
-        ends = np.clip(self.law.ends(residuals, self.given(loss, block, eta)), *self.bounds)
+        residuals = (middle + (np.array([low, high]) - middle) * self._stretch(level)) * self.size(block, eta)
+        ends = self._widened(self.law.ends(residuals, self.given(loss, block, eta)), loss, eta, level, se) + below
+        ends = np.clip(ends, np.where(below < 0, -np.inf, self.bounds[0]), self.bounds[1])
         ends = np.rint(ends) if self.whole else ends
         return np.maximum(ends, 0) if loss.link.name == "log" else ends
+
+    def _widened(self, ends: Array, loss: Loss, eta: Array, level: float, se: Any) -> Array:
+        """Held-out residuals hold the average row's estimation error. A row far from the data has more."""
+        if self.leverage is None:
+            return ends
+        sides, mean = np.array([[-1.0], [1.0]]), loss.link.mean
+        centre = np.clip(mean(eta), *ends)
+        error = mean(eta + sides * critical(level, np.inf) * np.nan_to_num(se)) - mean(eta)
+        excess = np.sqrt(np.maximum(np.square(error) - self.leverage * np.square(np.diff(ends, axis=0) / 2), 0.0))
+        widened = centre + sides * np.hypot(ends - centre, excess)
+        if self.amount is not None:  # amounts fall by a share, so as to stay above 0
+            low, high = np.maximum(ends, LEAST_MEAN)
+            fall = np.log(high / low) / 2
+            widened[0] = ends[0] * np.exp(fall - np.hypot(fall, np.log1p(excess[0] / np.sqrt(low * high))))
+        return widened
 
     def _stretch(self, level: float) -> float:
         """Ranks allow for the number of rows. This allows for their dependence, and for a level beyond their reach."""
@@ -145,10 +169,10 @@ def learn_noise(solution: Solution, held: HeldOut) -> Noise:
         raise RiskfitError('An outcome that is a class has no interval. Use interval="mean" for its probability.')
     sample = _sample(solution, held)
     rows, whole = sample.rows, bool((sample.rows.y % 1 == 0).all())
-    low, high = rows.X.ranges() if rows.X.shape[1] <= MOST_COLUMNS else (np.empty(0), np.empty(0))
     knots = np.unique(_quantiles(sample.fitted, rows.masses, _worth(rows), np.linspace(0, 1, 11)))
     span = np.array([offsets(rows).min(), offsets(rows).max()])
-    noise = Noise(knots, low, high, 0.0, offsets=span, bounds=_bounds(rows, loss), whole=int(whole))
+    noise = Noise(knots, *_ranges(rows), 0.0, offsets=span, bounds=_bounds(rows, loss), whole=int(whole))
+    noise = replace(noise, leverage=min(len(solution.theta) / solution.n, 1.0))
     sample = _tamed(sample)
     rows = sample.rows
     if rows.y.min() < 0 or not np.ptp(rows.y):
@@ -156,9 +180,26 @@ def learn_noise(solution: Solution, held: HeldOut) -> Noise:
     if loss.link.name == "log" or _is_heap(rows, 0.0):
         return _calibrated(_with_law(noise, sample), sample)
     plain = _calibrated(noise, sample)
-    if (plain.ends(loss, rows, sample.fitted, 0.99) > 0).all():
-        return plain
-    return min(plain, _calibrated(_with_law(noise, sample), sample), key=lambda own: _interval_score(own, sample))
+    best = plain
+    if not (plain.ends(loss, rows, sample.fitted, 0.99) > 0).all():
+        best = min(plain, _calibrated(_with_law(noise, sample), sample), key=lambda own: _interval_score(own, sample))
+    bounded = _is_heap(rows, rows.y.min()) or _negatives_expected(plain, sample) >= SHOW_A_BOUND
+    return replace(best, open_below=int(not bounded))
+
+
+def _ranges(rows: Block) -> tuple[Array, Array]:
+    """Of the columns. One that sets few rows apart gets none: there the residuals mirror each other's size."""
+    if rows.X.shape[1] > MOST_COLUMNS:
+        return np.empty(0), np.empty(0)
+    (low, high), values = rows.X.ranges(), rows.X.dense()
+    apart = rows.counts @ (values != np.median(values, axis=0))
+    return low, np.where(apart < FEWEST_APART, low, high)
+
+
+def _negatives_expected(plain: Noise, sample: _Sample) -> float:
+    """How many outcomes would be negative if nothing held them above 0."""
+    rows, eta = sample.rows, sample.fitted
+    return float(rows.counts @ np.interp(-eta / plain.size(rows, eta), plain.standardised.mean(axis=0), SHARES))
 
 
 def _sample(solution: Solution, held: HeldOut) -> _Sample:
@@ -205,24 +246,10 @@ def _bounds(rows: Block, loss: Loss) -> Array:
     return np.array([least if _is_heap(rows, least) else low, most if capped else np.inf])
 
 
-def _wild(values: Array, counts: Array) -> Array:
-    """Which values are among a few that are far larger than all the rest."""
-    sizes, codes = np.unique(np.abs(values), return_inverse=True)
-    above = counts.sum() - np.cumsum(np.bincount(codes, counts))[:-1]
-    few = above <= max(WILD_SHARE * (counts @ (values != 0)), 1)
-    gaps = few & (sizes[:-1] > 0) & (sizes[1:] > WILD_GAP * sizes[:-1])
-    return np.abs(values) > sizes[:-1][gaps].min(initial=np.inf)
-
-
-def _held_in(values: Array, wild: Array) -> Array:
-    """Wild rows keep their rank, but go no further than the others do."""
-    return np.clip(values, values[~wild].min(), values[~wild].max())
-
-
 def _tamed(sample: _Sample) -> _Sample:
     rows = sample.rows
-    wild = _wild(rows.y - _quantiles(rows.y, rows.masses, _worth(rows), [0.5]), rows.counts)
-    return sample._replace(rows=replace(rows, y=_held_in(rows.y, wild)), wild=wild)
+    wild = wild_values(rows.y - _quantiles(rows.y, rows.masses, _worth(rows), [0.5]), rows.counts)
+    return sample._replace(rows=replace(rows, y=held_in(rows.y, wild)), wild=wild)
 
 
 def _with_law(noise: Noise, sample: _Sample) -> Noise:
@@ -238,7 +265,7 @@ def _with_law(noise: Noise, sample: _Sample) -> Noise:
 def _calibrated(noise: Noise, sample: _Sample) -> Noise:
     """With the model of the residuals' size, and the tables of their quantiles."""
     rows, worth = sample.rows, _worth(sample.rows)
-    residuals = _held_in(noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held)), sample.wild)
+    residuals = held_in(noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held)), sample.wild)
     nodes = NODE_WEIGHTS if residuals.shape[1] > 1 else np.ones(1)
     sizes = np.abs(residuals) @ nodes
     median, large = _quantiles(sizes, rows.masses, worth, [0.5, 0.95])
@@ -249,7 +276,7 @@ def _calibrated(noise: Noise, sample: _Sample) -> Noise:
     fitted = block.X.dot(coefficients)
     limits = np.array([fitted.min(), fitted.max()])
     standardised = residuals / np.exp(np.clip(left_out, *limits))[:, None]
-    standardised = _held_in(standardised, sample.wild | _wild(standardised @ nodes, rows.counts))
+    standardised = held_in(standardised, sample.wild | wild_values(standardised @ nodes, rows.counts))
     independent = _independent_rows(standardised @ nodes, sample)
     count = int(np.clip(independent // ROWS_TO_A_TABLE, 1, min(MOST_TABLES, len(noise.knots))))
     values, mass = standardised.ravel(), np.outer(rows.masses, nodes).ravel()

@@ -95,7 +95,7 @@ def _sums_in_strata(rows: Scored) -> Array:
     strata = np.zeros(len(rows.y), int)
     if rows.fold is not None and rows.unit is None:
         strata = rows.fold
-    elif rows.fold is not None:
+    elif rows.fold is not None or rows.drift is not None:
         rows = replace(rows, eta=rows.levelled + rows.offset)
     pairs = np.bincount(strata, rows.mass * rows.y) * np.bincount(strata, rows.mass * (1 - rows.y))
     if not pairs.any():

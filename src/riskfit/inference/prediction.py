@@ -56,8 +56,9 @@ class Predictor:
             return target.statistics(raw)
         found = replace(own, multiplier=np.nan).statistics(raw)
         if self.noise is not None:
-            local = own.local(raw)
-            found[2:] = self.noise.ends(own.wald.estimator.model.loss, local.block, local.eta, self.level)
+            local, loss = own.local(raw), own.wald.estimator.model.loss
+            se = found[1] / (1.0 if self.link_scale else np.maximum(loss.link.slope(local.eta), 1e-300))
+            found[2:] = self.noise.ends(loss, local.block, local.eta, self.level, se)
         elif target is not None:  # the unshrunk interval, stretched to hold the shrunken prediction
             _, _, low, high = target.statistics(raw)
             found[2:] = np.minimum(low, found[0]), np.maximum(high, found[0])

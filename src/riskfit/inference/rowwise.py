@@ -35,6 +35,7 @@ NOT_CONVEX_DECREMENT = 0.05
 KINKED_STEP, KINKED_LEVERAGE = 3.0, 0.9  # a kernel's step is less noisy than a refit, so it is trusted further
 UNFELT, UNFELT_FROM = 2e-5, 5000  # with so many rows, one that cannot move the risk by this share is passed over
 FLAT = 4.0  # a dispersion of more than this many mean losses shows a flat minimum; normal noise gives 2
+NO_RESIDUAL = 1e-7  # of the typical slope
 CANDIDATE_GROUPS = 5  # refits for one candidate of many
 
 
@@ -126,6 +127,14 @@ class OneStep:
             flagged[rows] = rests_on_a_number(solution, directions) if settles else True
         return np.flatnonzero(flagged)
 
+    def exact(self) -> Array:
+        """The places of the rows that are fitted exactly, other than by being alone or separated."""
+        slope, solution = self.local.slope, self.solution
+        if slope.ndim > 1:
+            return np.empty(0, int)
+        rows = np.flatnonzero(np.abs(slope) < NO_RESIDUAL * np.sqrt(solution.sums.squared_slope / solution.n))
+        return rows[(self.leverage[rows] > NO_RESIDUAL) & (self.leverage[rows] < 0.99)]
+
     def doubt(self) -> Array:
         """How much each row bears on the fit."""
         return np.nan_to_num(self._decrement() + self.leverage)
@@ -162,6 +171,7 @@ class _Sums(NamedTuple):
     doubted: list[Block]
     alone: list[tuple[Array, Array]]
     high: list[Array]
+    exact: list[Array]
     leverages: Span
 
 
@@ -183,6 +193,7 @@ class Rowwise:
     failed: Array  # the positions of rows whose refit has no optimum
     alone: Array
     high: Array
+    exact: Array  # the keys of rows that have no residual, though they share the fit with others
     highest_leverage: float
     blind: Array  # size × any number: the directions that rest on one row
 
@@ -232,6 +243,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
             doubted=[block.rows(doubted)] if len(doubted) else [],
             alone=[(block.index[one.alone[0]], one.alone[1])] * bool(len(one.alone[0])),
             high=[block.index[one.leverage > LEVERAGE]] if one.highest > LEVERAGE else [],
+            exact=[block.keys[one.exact()]] if intervals else [],
             leverages=Span(0.0, one.highest),
         )
         return sums, _fourth(one, one.corrected)
@@ -266,6 +278,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         failed=failed,
         alone=alone[0],
         high=np.concatenate([np.empty(0, int), *sums.high]),
+        exact=np.concatenate([np.empty(0, int), *sums.exact]),
         highest_leverage=float(sums.leverages.high),
         blind=alone[1].T,
     )

@@ -15,12 +15,14 @@ from riskfit.data.blocks import Block, ByRow, Dataset
 from riskfit.errors import RiskfitError
 from riskfit.inference.estimates import pair_variance
 from riskfit.inference.held_out import HeldOut, Piece
+from riskfit.inference.wild import tame_masses
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 
 MOST_CELLS = 30_000_000  # of `left` and of `right`, which bounds the memory
 MOST_MAGNIFIED = 5.0  # beyond a leverage of 0.8, one step says little about a unit
 FAR_OFF = 0.5  # a refit that goes less than this share of one step's way shows that the step is wrong
+LEVELLING_ROWS = 20_000  # on which the fits that forecast are brought to the same mean
 ROUNDING = 1e-10  # predictions that differ by less than this share of their size are the same
 
 
@@ -62,6 +64,7 @@ class Scored:
     right: Array
     unit: Array | None = None  # codes from 0
     fold: Array | None = None
+    drift: Array | None = None  # for forecasts, the shift of the fit that made each
 
     def rows(self, chosen: Array) -> Scored:
         """Some of the rows."""
@@ -71,9 +74,9 @@ class Scored:
     @cached_property
     def shift(self) -> Array:
         """How far leaving each row out moves the mean prediction of all the rows."""
-        return (
-            self.right @ np.average(self.left, axis=0, weights=self.mass) if self.left.size else np.zeros(len(self.y))
-        )
+        if not self.left.size:
+            return np.zeros(len(self.y)) if self.drift is None else self.drift
+        return self.right @ np.average(self.left, axis=0, weights=tame_masses(self.fitted, self.mass, self.copies))
 
     @cached_property
     def levelled(self) -> Array:
@@ -137,9 +140,8 @@ def gather(held: HeldOut, *, sample: bool = True) -> Scored:
     pieces = held.pieces
     paired = len(pieces) == 1 and pieces[0].pairs is not None
     sizes = [piece.data.sum(_size) for piece in pieces]
-    n_rows, cells, timed = np.sum([size for size in sizes if size is not None], axis=0)
-    # A forecast has seen no later row, and its level is part of what it says.
-    folded = len(pieces) > 1 and not (timed and held.units is not None)
+    n_rows, cells = np.sum([size for size in sizes if size is not None], axis=0)
+    folded = len(pieces) > 1 and not held.in_time
     if not paired:
         cells = n_rows * len(pieces) if folded else 0
     share = MOST_CELLS / max(cells, 1)
@@ -151,6 +153,8 @@ def gather(held: HeldOut, *, sample: bool = True) -> Scored:
     rows = Scored(*columns)
     if held.units is not None:
         rows = replace(rows, unit=np.unique(unit, return_inverse=True)[1])
+    if held.in_time:
+        return replace(rows, drift=_drifts(held, LEVELLING_ROWS / n_rows)[rows.unit])
     if not folded:
         return _checked_by_refits(rows)
     fold = np.repeat(np.arange(len(kept)), [len(own[0]) for _, own in kept])
@@ -167,8 +171,27 @@ def _checked_by_refits(rows: Scored) -> Scored:
     return replace(rows, step=rows.step - (1 - share) * moved, right=rows.right * share[:, None])
 
 
+def _drifts(held: HeldOut, share: float) -> Array:
+    """For each block of time, how far the fit that forecast it lies above the others, on the same rows."""
+    assert held.units is not None
+    units, means = held.units, {}
+    same = Block.stack([own for piece in held.pieces for own in piece.data.sample(share).sum(lambda b: [b]) or []])
+    for piece in held.pieces:
+        # A row's time decides which fit predicts it.
+        for unit, time in dict(piece.data.sum(lambda block: _first_times(block, units(block))) or []).items():
+            eta = piece.eta(replace(same, time=np.full(len(same), time))) - offsets(same)
+            means[unit] = np.average(eta, weights=tame_masses(eta, same.masses, same.counts))
+    found = np.array([means[unit] for unit in sorted(means)])
+    return found - found.mean()
+
+
+def _first_times(block: Block, units: Array) -> list[tuple[int, int]]:
+    present, first = np.unique(units, return_index=True)
+    return list(zip(present.tolist(), np.asarray(block.time)[first].tolist(), strict=True))
+
+
 def _size(block: Block) -> Array:
-    return np.array([len(block), len(block) * block.X.shape[1], block.time is not None])
+    return np.array([len(block), len(block) * block.X.shape[1]])
 
 
 def _columns(held: HeldOut, piece: Piece, share: float, *, paired: bool) -> list[Array] | None:

@@ -12,6 +12,7 @@ from riskfit.errors import RiskfitError
 from riskfit.fitting.solution import Solution
 from riskfit.inference.batches import Batch, sum_over_units
 from riskfit.inference.covariance import Covariance, blind_directions, residual_df, row_shares, whitened_bread
+from riskfit.inference.degrees import outputs_of
 from riskfit.inference.rowwise import Rowwise
 from riskfit.linalg import Array
 from riskfit.objective.local import times
@@ -20,7 +21,7 @@ MOST_SEGMENTS = 128  # of time, whose curvatures show how much slow variation th
 MOST_SEGMENT_CELLS = 2e7
 FEWEST_SUMS = 16
 CLEAR = 2.0  # standard errors of an autocorrelation
-ABSORBED = 1e-6  # a direction with less than this share of its variation left in the residuals has no standard error
+ABSORBED = 0.01  # scores with less than this share of their slow variation left say nothing of its size
 
 
 def _scores_by_time(solution: Solution) -> tuple[Array, Array]:
@@ -76,8 +77,8 @@ def cosine_count(scores: Array, slopes: Array) -> int:
     return max(2, int(count))
 
 
-def _left_in_residuals(solution: Solution, count: int) -> Array:
-    """The share of the first cosines' variance that the fit leaves in its scores, as a whitened matrix.
+def _left_in_residuals(solution: Solution, count: int) -> tuple[Array, Array, Array]:
+    """The whitened curvature, the part of it whose variance the cosines still show, and directions of a single time.
 
     A trend, a season or a step takes up slow variation, which is the very part that the cosines measure.
     """
@@ -85,36 +86,47 @@ def _left_in_residuals(solution: Solution, count: int) -> Array:
     segments = int(min(length, np.clip(MOST_SEGMENT_CELLS / size**2, 8, MOST_SEGMENTS)))
     segment = np.arange(length) * segments // length
 
-    def curvatures(batch: Batch) -> list[tuple[Array, Array]]:
-        return [(batch.keys, batch.factor.mT @ batch.factor)]
+    def curvatures(batch: Batch) -> list[tuple[Array, Array, Array]]:
+        alone = batch.alone[1].mT.reshape(-1, size) if segments == length else np.empty((0, size))
+        return [(batch.keys, batch.factor.mT @ batch.factor, alone[alone.any(axis=1)])]
 
     found = sum_over_units(solution, lambda block: segment[block.time], segments, curvatures, wide=False)
-    keys, grams = map(np.concatenate, zip(*found, strict=True))
-    left, whole = np.zeros((size, size)), np.zeros(len(keys))
-    resolved = min(count, segments // 2)
-    for order in range(1, resolved + 1):
-        wave = np.sqrt(2) * np.cos(np.pi * order * (np.arange(length) + 0.5) / length)
-        mean, square = (np.bincount(segment, own)[keys] / np.bincount(segment)[keys] for own in (wave, wave**2))
-        taken = np.tensordot(mean, grams, 1)
-        left -= taken @ taken
-        whole += square
-    left += np.tensordot(whole + count - resolved, grams, 1)
-    # What a penalty adds to the Hessian is no variation, and needs no correction.
-    return left / count + np.eye(size) - grams.sum(axis=0)
+    keys, grams, alone = map(np.concatenate, zip(*found, strict=True))
+    middles = (np.bincount(segment, np.arange(length) + 0.5) / np.bincount(segment))[keys] / length
+    # Cosines too fast for the segments are taken to lose as much as the others do.
+    waves = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, max(min(count, segments // 2), 1) + 1), middles))
+    taken = np.tensordot(waves, grams, 1).reshape(-1, size)
+    left = np.tensordot(np.square(waves).mean(axis=0), grams, 1) - taken.T @ taken / len(waves)
+    return grams.sum(axis=0), left, alone.T
+
+
+def _slow_variance(solution: Solution, seen: Array, left: Array) -> float:
+    """For each unit of curvature: the most that the rows, all the scores, or the intercepts' scores show."""
+    root, size = solution.leverage_inverse.root, len(solution.theta)
+    subspaces = [np.eye(len(seen))]
+    if solution.averager is not None and solution.problem.bound.design.intercept:
+        intercepts = solution.sums.curvature[:, :: size // outputs_of(solution)]
+        subspaces.append(np.linalg.qr(root.T @ intercepts)[0])
+    shown = [(np.trace(own.T @ seen @ own), np.trace(own.T @ left @ own)) for own in subspaces]
+    return max([solution.sums.dispersion] + [part / share for part, share in shown if share > ABSORBED])
 
 
 def cosine_covariance(solution: Solution, rows: Rowwise) -> Covariance:
-    """The mean outer product of the scores' first cosine transforms (Lazarus, Lewis, Stock and Watson, 2018)."""
+    """The mean outer product of the scores' first cosine transforms (Lazarus, Lewis, Stock and Watson, 2018).
+
+    What the fit has absorbed of them is put back, at the variance of what it has left.
+    """
     from scipy.fft import dct
 
     scores, slopes = _scores_by_time(solution)
-    count, root = cosine_count(scores, slopes), solution.leverage_inverse.root
-    values, vectors = np.linalg.eigh(_left_in_residuals(solution, count))
-    seen = values > ABSORBED
-    restored = (vectors[:, seen] / np.sqrt(values[seen])) @ vectors[:, seen].T
-    waves = dct(scores, norm="ortho", axis=0)[1 : count + 1] @ restored @ whitened_bread(solution).T
-    blind = blind_directions(solution, np.hstack([rows.blind, root @ vectors[:, ~seen]]))
+    count, root, bread = cosine_count(scores, slopes), solution.leverage_inverse.root, whitened_bread(solution)
+    waves = dct(scores, norm="ortho", axis=0)[1 : count + 1]
+    seen = waves.T @ waves * len(scores) / count
+    whole, left, alone = _left_in_residuals(solution, count)
+    values, vectors = np.linalg.eigh(whole - left)
+    absorbed = (vectors * np.maximum(values, 0.0)) @ vectors.T
+    matrix = bread @ (seen + _slow_variance(solution, seen, left) * absorbed) @ bread.T
     row_df, bound = row_shares(solution, rows).coefficients()
-    df = np.minimum(row_df, count)
     bound = bound and replace(bound, most=min(bound.most, count))
-    return Covariance("EWC", waves.T @ waves * len(scores) / count, df, *blind, bound)
+    blind = blind_directions(solution, np.hstack([rows.blind, root @ alone]))
+    return Covariance("EWC", matrix, np.minimum(row_df, count), *blind, bound)

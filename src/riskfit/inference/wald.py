@@ -118,7 +118,7 @@ class Wald:
         blind = contrasts @ covariance.blind
         correlation, scale = unit_diagonal(contrasts @ covariance.matrix @ contrasts.T + blind @ blind.T)
         values, vectors = np.linalg.eigh(correlation)
-        if values[0] < SINGULAR:
+        if values[0] < SINGULAR or (covariance.kind == "EWC" and len(weights) > covariance.df.max()):
             raise RiskfitError(
                 f"There are too few clusters, rows or times to test {len(weights)} coefficients at once."
             )

@@ -229,7 +229,7 @@ def comparison(table: pd.DataFrame, level: float) -> Figure:
     intervals(axes, list(table.index), table["difference"], table["low"], table["high"], colours)
     axes.axvline(0, color=GREY, linewidth=1)
     axes.secondary_yaxis("right").set_yticks(range(len(table)), list(table["verdict"]))
-    figure.suptitle(f"Extra risk over the best model, with {level:.0%} intervals", fontsize=11)
+    figure.suptitle(f"Extra risk over the best model, with {100 * level:g}% intervals", fontsize=11)
     return figure
 
 

@@ -122,7 +122,7 @@ def coefficient_rows(state: State, level: float, *, everything: bool) -> tuple[l
     zeros = estimator.selected & (table["estimate"] == 0).to_numpy()
     shown = table if everything else table[~(np.resize(hidden, len(table)) | zeros)].head(MOST_SHOWN)
     beside, heading = ("unshrunk", "unshrunk") if "unshrunk" in table else ("se", "std. error")
-    rows = [["", "estimate", heading, f"{level:.0%} interval", "p"]]
+    rows = [["", "estimate", heading, f"{100 * level:g}% interval", "p"]]
     for name, (estimate, second, low, high, p) in shown[["estimate", beside, "low", "high", "p"]].iterrows():
         rows.append([name_of(name), figure(estimate) or "set aside", figure(second), between(low, high), p_value(p)])
     rows = [
@@ -151,7 +151,7 @@ def risk_rows(state: State, level: float) -> list[list[str]]:
             [
                 new,
                 figure(risk.value),
-                f"{level:.0%} interval {between(low, high)}" + ", allowing for the tuning" * facts.tuned,
+                f"{100 * level:g}% interval {between(low, high)}" + ", allowing for the tuning" * facts.tuned,
             ]
         )
     return rows + ([] if constant is None else [["of a constant prediction", figure(constant), ""]])
@@ -207,11 +207,11 @@ def candidates(path: pd.DataFrame) -> str:
 
 def learning_curve(curve: pd.DataFrame, level: float) -> list[str]:
     rows = [[f"{n:,}", figure(risk), between(low, high)] for n, risk, low, high in curve.itertuples(index=False)]
-    return aligned([["rows", "risk", f"{level:.0%} interval"], *rows], left=0)
+    return aligned([["rows", "risk", f"{100 * level:g}% interval"], *rows], left=0)
 
 
 def comparison(table: pd.DataFrame, states: Sequence[State], level: float) -> str:
-    rows = [["", "risk", "difference", f"{level:.0%} interval", "verdict"]]
+    rows = [["", "risk", "difference", f"{100 * level:g}% interval", "verdict"]]
     for name, (risk, gap, low, high, verdict) in table.iterrows():
         best = verdict == "best"
         rows.append([str(name), figure(risk), "" if best else figure(gap), "" if best else between(low, high), verdict])

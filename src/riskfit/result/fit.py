@@ -25,7 +25,7 @@ from riskfit.regret.subsampling import subsampled
 from riskfit.report import text
 from riskfit.result import new_data, risks
 from riskfit.runtime import quiet
-from riskfit.selection.comparing import check_comparable, difference_interval, held_alike
+from riskfit.selection.comparing import check_comparable, common_loss, difference_interval, held_alike
 from riskfit.state import State
 
 if TYPE_CHECKING:
@@ -279,9 +279,8 @@ class Fit:
             raise RiskfitError("beat= takes the fit of a simpler model.")
         pair = [beat._state.rows(), state.rows()]
         check_comparable(dict(zip(("the simpler fit", "this fit"), pair, strict=True)))
-        return estimation.rows_to_win(
-            error, beat._state.summary("estimation"), difference_interval(pair, held_alike(pair), self.loss, level)
-        )
+        difference = difference_interval(pair, held_alike(pair), common_loss([beat.loss, self.loss]), level)
+        return estimation.rows_to_win(error, beat._state.summary("estimation"), difference)
 
     @quiet
     def plot(self, kind: str = "coefficients") -> Figure:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.fitting.solution import Solution
+from riskfit.inference.estimates import TAIL
 from riskfit.inference.rowwise import leave_rows_out
 from riskfit.inference.units import Units, leave_units_out
 from riskfit.losses.base import Loss
 
 STRENGTHS = 100
 INTERPOLATES = 0.9  # degrees of freedom to a row, from which a fit all but passes through every one
+WILD = 10.0  # times the least of the largest few losses
 TOLERANCE = 1e-7  # along the path; the chosen fit is solved in full
 
 
@@ -37,7 +39,11 @@ def score(
         train = solution.problem.raw.sum(lambda raw: raw.total(loss.value(raw.y, solution.eta(raw)))) / solution.n
     elif units is not None:
         moments = held.moments(solution.model.loss.value)
-    spread = moments.spread()
+    spread, scorer = moments.spread(), loss or solution.model.loss
+    usual, *_, largest = moments.extremes.values if len(moments.extremes.values) > TAIL else (np.inf, 0.0)
+    if not scorer.predicts_mean and largest > WILD * usual > 0:
+        # Under a robust loss a wild outcome adds the same to every candidate, so it is no reason to doubt their order.
+        spread = spread._replace(se=held.moments(lambda y, eta: np.minimum(scorer.value(y, eta), usual)).spread().se)
     return Point(
         strength,
         rows.df,

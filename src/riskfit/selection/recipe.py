@@ -157,8 +157,8 @@ def _settled(problem: Problem, units: Units | None) -> Tuned:
     """Learn the loss's settings, at the strengths that suit the pilot loss, and then tune."""
 
     def fit(problem: Problem, warm: Solution | None) -> Solution:
-        if warm is None:
-            return tune(problem, units).solution
+        if warm is None or (problem.penalty is not None and problem.penalty.radius is not None):
+            return tune(problem, units, warm).solution
         return solve(replace(problem, strength=warm.problem.strength, smoothing=warm.problem.smoothing), warm)
 
     problem, warm = with_settings(problem, fit)
