@@ -140,7 +140,7 @@ def coefficients():
         "CR2, 10 clusters, a cluster-level input": lambda rng: slope(
             rf.fit("y ~ x + z", clustered(rng, 10), cluster="firm"), "z", 0
         ),
-        "HAC, a series of 300": lambda rng: slope(rf.fit("y ~ x", series(rng, 300), time="t"), "x"),
+        "EWC, a series of 300": lambda rng: slope(rf.fit("y ~ x", series(rng, 300), time="t"), "x"),
         "Median, n = 200": lambda rng: slope(rf.fit("y ~ x1", one.sample(200, rng), loss="absolute")),
         "Median, unequal noise, n = 200": lambda rng: slope(rf.fit("y ~ x1", noisy.sample(200, rng), loss="absolute")),
         "Quantile 0.9, n = 200": lambda rng: slope(rf.fit("y ~ x1", one.sample(200, rng), loss=rf.quantile(0.9))),
