@@ -265,3 +265,17 @@ def test_an_empty_cell_gets_the_average_effect_whatever_the_baseline(outcome, lo
     if loss == "squared":
         means, shares = data.groupby(["g", "h"]).y.mean().unstack().drop("a"), data.g.value_counts().drop("a")
         close(found.estimate[0], found.estimate[1] + np.average(means[0] - means[1], weights=shares[means.index]))
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "firm"}])
+def test_hubers_errors_allow_for_its_learnt_scale(options):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(120):
+        data = {"x": rng.normal(size=600), "w": rng.uniform(0.5, 2, 600), "firm": np.arange(600) // 3}
+        data["y"] = data["x"] + np.exp(
+            1.5 * (rng.normal(size=600) + rng.normal(size=200).repeat(3) * ("cluster" in options))
+        )
+        fit = rf.fit("y ~ x", data, loss="huber", **options)
+        found.append([fit.coef["Intercept"], fit.table().se["Intercept"], fit.table("HC0").se["Intercept"]])
+    estimates, errors, plain = np.array(found).T
+    assert 0.85 < errors.mean() / estimates.std() < 1.2 and plain.mean() / estimates.std() < 0.7

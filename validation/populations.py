@@ -21,7 +21,7 @@ def run_population(model, samples, kinds):
 
 def run(models, samples=SAMPLES, kinds=KINDS, jobs=-1):
     found = Parallel(jobs, batch_size=1)(delayed(run_population)(model, samples, kinds) for model in models)
-    return pd.concat(found, ignore_index=True)
+    return pd.concat(found, ignore_index=True).astype(dict.fromkeys(["covered", "width", "error"], float))
 
 
 def relative_widths(records):

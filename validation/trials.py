@@ -245,15 +245,23 @@ def records_of(trial, kinds):
         yield from ((line, trial.number, *record) for record in found)
 
 
-def is_dominated(population, size):
-    """By a few rows: the best model's risk, or that of most fitted ones, as where a log link extrapolates."""
-    found = []
+def is_dominated(population, size, *, absolute=False):
+    """By a few rows: the best model's risk, or that of most fitted ones, as where a log link extrapolates.
+
+    With `absolute`, the mean absolute error takes the risk's place.
+    """
+    loss, found = population.model.loss, []
+
+    def errors(eta):
+        return np.abs(population.y - truth.mean_of(loss, eta))
+
     for number in range(0 if population.model.stratum == "series" else JUDGED_SAMPLES):
         trial = Trial(population, size, number)
         with suppress(rf.RiskfitError), warnings.catch_warnings(action="ignore"):
-            losses = truth.row_losses(trial.model.loss, population.y, trial.eta, trial.setting)
+            losses = errors(trial.eta) if absolute else truth.row_losses(loss, population.y, trial.eta, trial.setting)
             found.append(population.dominated(size, losses))
-    return population.dominated(size, population.best_losses()) or sum(found) > len(found) / 2
+    best = errors(population.eta) if absolute else population.best_losses()
+    return population.dominated(size, best) or sum(found) > len(found) / 2
 
 
 def run_case(population, size, samples, kinds):
@@ -262,5 +270,7 @@ def run_case(population, size, samples, kinds):
     records = pd.DataFrame(found, columns=["kind", "sample", "item", "covered", "width", "error"])
     if is_dominated(population, size):
         records["kind"] = records.kind.replace(APART)
+    if (records.kind == "metrics: mae").any() and is_dominated(population, size, absolute=True):
+        records["kind"] = records.kind.replace({"metrics: mae": "metrics: mae, dominated"})
     model = population.model
     return records.assign(data=model.data, size=size, stratum=model.stratum, loss=model.loss)

@@ -26,6 +26,7 @@ from riskfit.inference.diagnostics import diagnose
 from riskfit.inference.estimates import Spread
 from riskfit.inference.estimator import Estimator
 from riskfit.inference.held_out import HeldOut
+from riskfit.inference.learnt_scale import with_learnt_scale
 from riskfit.inference.resampling import Refit, View
 from riskfit.inference.rowwise import OneStep, Rowwise, fingerprint_of, held_rows, leave_rows_out, overlaid
 from riskfit.inference.units import TimeBlocks, Units, UnitsOut, default_lag, leave_units_out, leaving_job, units_of
@@ -134,7 +135,9 @@ class Analysis:
     def covariance(self, kind: str, lag: int | None = None) -> Covariance:
         kind = choice("kind of covariance", kind, KINDS)
         found = self._by_formula(kind, lag)
-        return ties.with_ties(self.solution, self.rows, found) if kind == self.default_kind else found
+        if kind != self.default_kind:
+            return found
+        return with_learnt_scale(self.solution, self.units, ties.with_ties(self.solution, self.rows, found))
 
     def _by_formula(self, kind: str, lag: int | None) -> Covariance:
         needed = {"CR": "cluster", "EW": "time", "HA": "time"}.get(kind[:2])
