@@ -54,7 +54,8 @@ def forecasts():
 def planning():
     """Ranges for planning
 
-    Least squares with 10 coefficients, fitted to 200 rows. The truths are closed forms.
+    Least squares with 10 coefficients, fitted to 200 rows. The truths are closed forms, or for the slope the mean of
+    two million draws from the coefficients' exact law.
     """
     world, slopes = lab.linear(9), np.r_[0, 1 / np.arange(1, 10)]
 
@@ -66,7 +67,7 @@ def planning():
             "The best risk in the class": covers(regret.best_in_class, 1.0),
             "The rows needed for an excess of 0.01": covers(fit.rows_needed(excess=0.01), 1011),
             "The rows needed for a risk of 1.1": covers(fit.rows_needed(risk=1.1), 111),
-            "The rows needed for a slope of 0.97": covers(fit.rows_needed(slope=0.97), 302),
+            "The rows needed for a slope of 0.97": covers(fit.rows_needed(slope=0.97), 239),
             "The risk with 50 rows, by subsampling": covers(fit.learning_curve([50]).iloc[0], 1.02 * 48 / 39),
         }
 

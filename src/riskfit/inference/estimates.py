@@ -15,7 +15,7 @@ from riskfit.linalg import Array
 MOST_QUANTILES = 2048  # more are interpolated in 1 / df, to about 7 digits, since each takes microseconds
 TAIL = 10  # the largest values, from which a tail's index is estimated
 SQUARED_NORMAL = 15  # the kurtosis of squared errors under normal noise
-SHOW_SKEWNESS = 20  # values, from which their skewness counts in full
+SHOW_SKEWNESS = 10  # values, from which their skewness counts in full
 HEAVIEST = 0.8  # a tail's index is held below 1, where the mean would be infinite
 
 
