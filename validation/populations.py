@@ -105,7 +105,8 @@ def populations():
     Each of 40 public data sets is treated as the truth. A seeded draw chose them and their models, by the rules in
     `validation/drawing.py`, and none is dropped for its results. A case is one population at one of two sample sizes.
     It has 200 samples, drawn with replacement and fitted with the defaults, so a coverage of 95 has a Monte Carlo
-    error of up to 1.5 points. The true values are computed without riskfit's solvers.
+    error of up to 1.5 points. The true values are computed without riskfit's solvers. This list has also served to find
+    faults, so it may flatter a little: `python validation/populations.py --seed N` draws another.
 
     Width is the median width over that of the central 95% of the actual errors, so 1 is ideal. A refused sample or a
     NaN interval is "not given", and is no part of the coverage.
