@@ -116,6 +116,8 @@ class DenseMatrix(Matrix):
     def gram(self, weights: Array | None = None) -> Array:
         if weights is None:
             root, scaled = np.ones(len(self.values)), self.values
+        elif len(weights) and weights[0] == weights[-1] and not np.ptp(weights):  # as under squared loss
+            return self.gram() * weights[0]
         elif weights.min(initial=0.0) >= 0:
             root = np.sqrt(weights)
             scaled = np.multiply(

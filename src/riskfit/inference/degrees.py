@@ -174,18 +174,21 @@ class RowShares:
     def coefficients(self) -> tuple[Array, Concentration | None]:
         """Each coefficient's degrees of freedom, and the bound for other contrasts."""
         solution = self.solution
-        if self.all_light:
+        if self.all_light or solution.problem.penalty is not None:  # then intervals come from the fit without it
             return np.array(self.residual_df), None
         bread = solution.leverage_inverse.matrix
-        directions = unit_contrasts(solution, bread)
+        directions = np.ascontiguousarray(unit_contrasts(solution, bread))
+
+        def squared_shares(piece: Block) -> Array:
+            factors = self._factors(solution.local(piece), directions)
+            shares = np.einsum("nkc,nkc->nc", factors, factors)
+            return piece.counts @ np.square(shares, out=shares)
 
         def sums(local: Local, leverage: Array) -> tuple[Array, Array]:
-            factors = self._factors(local, directions)
-            shares = np.einsum("nkc,nkc->nc", factors, factors)
-            crowded = replace(local, bend=times(leverage, local.bend)).curvature()
-            return local.block.counts @ np.square(shares, out=shares), crowded
+            pieces = local.block.pieces(directions.shape[1] * max(solution.model.outputs, 1))
+            return sum_in_order(squared_shares, pieces), replace(local, bend=times(leverage, local.bend)).curvature()
 
-        found = self._sum(sums, directions.shape[1] * max(solution.model.outputs, 1))
+        found = self._sum(sums, 1)
         if found is None:
             return np.array(self.residual_df), None
         variances = (directions * product(self._middle, directions)).sum(axis=0)

@@ -113,6 +113,7 @@ class Spread(NamedTuple):
 
 
 _POWERS = np.arange(5)
+_EXCESS = np.maximum(_POWERS - _POWERS[:, None], 0)
 _BINOMIALS = np.array([[comb(power, lower) for power in range(5)] for lower in range(5)], float)
 
 
@@ -126,11 +127,8 @@ class Extremes:
 
     @staticmethod
     def of(values: Array, weight: Array | None, count: Array | None) -> Extremes:
-        top = (
-            np.flatnonzero(values >= np.partition(values, -TAIL - 1)[-TAIL - 1])
-            if len(values) > TAIL
-            else np.arange(len(values))
-        )
+        least_of_top = np.partition(values, -TAIL - 1)[-TAIL - 1] if len(values) > TAIL else -np.inf
+        top = np.flatnonzero(~(values < least_of_top))
         if count is not None:
             top = np.repeat(top, np.minimum(np.ceil(count[top]), TAIL + 1).astype(int))
         return Extremes(
@@ -142,7 +140,7 @@ class Extremes:
         return Extremes(self.least, self.values[top], self.weights[top])
 
     def __add__(self, other: Extremes) -> Extremes:
-        values, weights = np.append(self.values, other.values), np.append(self.weights, other.weights)
+        values, weights = np.concatenate([self.values, other.values]), np.concatenate([self.weights, other.weights])
         return Extremes(min(self.least, other.least), values, weights)._trimmed()
 
     def tail(self, mass: float, origin: float) -> tuple[float, float]:
@@ -173,14 +171,14 @@ class Moments:
         for power in range(2, 5):
             np.multiply(powers[power - 1], powers[1], out=powers[power])
         if weight is None:
-            sums = np.tile(powers.sum(axis=1) if count is None else powers @ count, (5, 1))
+            sums = (powers @ (powers[0] if count is None else count))[None].repeat(5, axis=0)
         else:
             weights = np.vander(weight, 5, increasing=True).T
             sums = (weights if count is None else weights * count) @ powers.T
         return Moments(centre, scale, sums, Extremes.of(values, weight, count))
 
     def _about(self, centre: float, scale: float) -> Array:
-        shift = ((self.centre - centre) / scale) ** np.maximum(_POWERS - _POWERS[:, None], 0)
+        shift = ((self.centre - centre) / scale) ** _EXCESS
         return self.sums * (self.scale / scale) ** _POWERS @ (_BINOMIALS * shift)
 
     def __add__(self, other: Moments) -> Moments:

@@ -132,8 +132,8 @@ class OneStep:
         slope, solution = self.local.slope, self.solution
         if slope.ndim > 1:
             return np.empty(0, int)
-        rows = np.flatnonzero(np.abs(slope) < NO_RESIDUAL * np.sqrt(solution.sums.squared_slope / solution.n))
-        return rows[(self.leverage[rows] > NO_RESIDUAL) & (self.leverage[rows] < 0.99)]
+        rows = (np.abs(slope) < NO_RESIDUAL * (solution.sums.squared_slope / solution.n) ** 0.5).nonzero()[0]
+        return rows[(self.leverage[rows] > NO_RESIDUAL) & (self.leverage[rows] < 0.99)] if len(rows) else rows
 
     def doubt(self) -> Array:
         """How much each row bears on the fit."""
@@ -231,6 +231,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
             doubted = one.doubted()
         kept = np.delete(np.arange(len(block)), doubted) if len(doubted) else slice(None)
         slope = local.slope if local.slope.ndim == 1 else local.slope[:, 0]
+        exact = one.exact() if intervals else doubted[:0]
         sums = _Sums(
             loss=block.total(one.loss),
             limit_loss=block.total(local.value),
@@ -243,7 +244,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
             doubted=[block.rows(doubted)] if len(doubted) else [],
             alone=[(block.index[one.alone[0]], one.alone[1])] * bool(len(one.alone[0])),
             high=[block.index[one.leverage > LEVERAGE]] if one.highest > LEVERAGE else [],
-            exact=[block.keys[one.exact()]] if intervals else [],
+            exact=[block.keys[exact]] if len(exact) else [],
             leverages=Span(0.0, one.highest),
         )
         return sums, _fourth(one, one.corrected)
