@@ -168,7 +168,7 @@ MISTAKES = {
     ],
     "selection/paths.py": [
         ("double a candidate's se", "paths", "        spread.se,", "        2 * spread.se,"),
-        ("candidates are scored by rows", "penalties", "elif units is not None:", "elif False:"),
+        ("candidates are scored by rows", "penalties", "if is_own and units is None else", "if is_own else"),
     ],
     "selection/tuning.py": [
         ("two standard errors for one", "paths", "best.loo + best.se", "best.loo + 2 * best.se"),

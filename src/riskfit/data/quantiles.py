@@ -67,3 +67,9 @@ def summed_quantiles(summer: Summer, shares: Sequence[float] | Array) -> Array:
 
 def _histogram(summer: Summer, edges: Array) -> Array:
     return summer(lambda values, counts: np.bincount(np.searchsorted(edges, values, "right") - 1, counts, len(edges)))
+
+
+def median_deviation(values: Array) -> float:
+    """The median distance from the median, of the values that differ from it. If none does, their size, or else 1."""
+    deviations = np.abs(values - np.median(values))
+    return float(np.median(deviations[deviations > 0])) if deviations.any() else float(abs(values[0])) or 1.0

@@ -52,7 +52,7 @@ def reference_strength(problem: Problem) -> float:
 
 def ridge_reference(problem: Problem, shape: Array) -> float:
     """The strength at which a quadratic penalty of this shape would halve a typical coefficient on its own."""
-    outputs = max(problem.model.outputs, 1)
+    outputs = problem.base.outputs
     moments = problem.base.data.sum(lambda block: np.array([block.X.tdot(block.masses), block.X.squares(block.masses)]))
     mean, square = np.tile(moments, outputs) / problem.n
     curvature = _typical_curvature(problem)

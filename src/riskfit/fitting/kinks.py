@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from riskfit.data.blocks import Block, ByRow
-from riskfit.data.quantiles import quantiles
+from riskfit.data.quantiles import median_deviation, quantiles
 from riskfit.linalg import Array
 from riskfit.losses.kinked import Kinked
 from riskfit.objective.sums import Objective, Sums
@@ -56,8 +56,7 @@ def smoothed(objective: Objective, theta: Array, duals: Array) -> tuple[Objectiv
 
 def _bandwidth(block: Block, residual: Array, on_kink: Array) -> float:
     """No step of this uses a mean or a maximum where one wild outcome could move it."""
-    deviations = np.abs(block.y - np.median(block.y))
-    scale = float(np.median(deviations[deviations > 0])) if deviations.any() else float(abs(block.y[0])) or 1.0
+    scale = median_deviation(block.y)
     off_kink = ~on_kink & (np.abs(residual) > ON_KINK * scale + 1e-11 * np.abs(block.y))
     spread = ON_KINK * scale
     if off_kink.any():

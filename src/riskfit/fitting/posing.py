@@ -119,7 +119,7 @@ def _in_coordinates(problem: Problem, chosen: Coordinates) -> Problem:
 
 def _in_row_space(problem: Problem) -> Problem:
     assert problem.sizes is not None
-    columns, outputs = problem.sizes[: problem.coordinates.size], max(problem.model.outputs, 1)
+    columns, outputs = problem.sizes[: problem.coordinates.size], problem.base.outputs
     chosen, sizes = row_space(problem.coordinates, problem.raw, columns**2)
     start = np.pad(problem.start.reshape(outputs, -1)[:, columns == 0], ((0, 0), (0, int(sizes.sum()))))
     return _moved(replace(problem, sizes=np.tile(sizes, outputs), column_sizes=columns), chosen, start.ravel())

@@ -44,7 +44,7 @@ def may_be_separated(problem: Problem, objective: Objective, minimum: Minimum, t
     if inverse is None:
         return True
     decrement = goal(objective, minimum.sums, tolerance) + LOST_CURVATURE * minimum.sums.total_bend
-    reach = np.tile(problem.coordinates.reach(problem.bound.design.ranges()), max(objective.model.outputs, 1))
+    reach = np.tile(problem.coordinates.reach(problem.bound.design.ranges()), objective.outputs)
     variances = np.vecdot(inverse.root, inverse.root) * reach**2
     return not variances[problem.free].max(initial=0.0) * decrement < SUSPECT_STEP**2
 

@@ -101,7 +101,7 @@ def is_crowded(solution: Solution) -> bool:
     if solution.objective.l1 is None:
         return False
     active = np.sum(solution.inverse.matrix * solution.sums.curvature)
-    return bool(active > CROWDED * solution.n * max(solution.model.outputs, 1)) or _rare_columns_wait(solution)
+    return bool(active > CROWDED * solution.n * solution.objective.outputs) or _rare_columns_wait(solution)
 
 
 def one_step_fails(solution: Solution) -> bool:

@@ -116,7 +116,7 @@ def _summed(solution: Solution, block: Block, codes: Array, wide: bool) -> Keyed
 
 def _whole_units(solution: Solution, block: Block, codes: Array, wide: bool) -> Iterator[Batch]:
     """A unit with fewer rows than columns is its own factor, padded to a power of two."""
-    for rows, own in _runs(block, codes, len(solution.theta) * max(solution.model.outputs, 1), whole=True):
+    for rows, own in _runs(block, codes, len(solution.theta) * solution.objective.outputs, whole=True):
         keys, edges, factors, scores = _features(solution, rows, own, wide)
         sizes, width = np.diff(edges), factors.shape[1]
         padded = np.minimum(2 ** np.ceil(np.log2(sizes)).astype(int), width)

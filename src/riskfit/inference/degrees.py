@@ -104,7 +104,7 @@ def diffuse_leverage(solution: Solution, df: float) -> float:
 
 def outputs_of(solution: Solution) -> int:
     """How many coefficients each column of the design has."""
-    return max(solution.model.outputs, 1) if solution.averager else 1
+    return solution.objective.outputs if solution.averager else 1
 
 
 def squared_weights(solution: Solution) -> Array:
@@ -185,7 +185,7 @@ class RowShares:
             return piece.counts @ np.square(shares, out=shares)
 
         def sums(local: Local, leverage: Array) -> tuple[Array, Array]:
-            pieces = local.block.pieces(directions.shape[1] * max(solution.model.outputs, 1))
+            pieces = local.block.pieces(directions.shape[1] * solution.objective.outputs)
             return sum_in_order(squared_shares, pieces), replace(local, bend=times(leverage, local.bend)).curvature()
 
         found = self._sum(sums, 1)

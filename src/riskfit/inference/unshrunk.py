@@ -16,7 +16,7 @@ MOST_UNSHRUNK = 3000  # coefficients; beyond this the second fit would take far 
 def without_penalty(problem: Problem) -> Solution:
     """Smooth terms keep their strengths, and the loss its settings."""
     width = len(problem.bound.design.names)
-    size = width * max(problem.model.outputs, 1)
+    size = width * problem.base.outputs
     if size > MOST_UNSHRUNK:
         raise RiskfitError(
             f"With more than {MOST_UNSHRUNK:,} coefficients, the model is not fitted without its penalty."

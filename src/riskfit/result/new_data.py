@@ -20,10 +20,9 @@ from riskfit.inference.units import units_of
 from riskfit.selection.recipe import source_of
 from riskfit.state import State
 from riskfit.strategies.arrays import ArrayDesign
-from riskfit.strategies.binding import Request, bind
+from riskfit.strategies.binding import FEWEST_CLUSTERS, FEWEST_TIMES, Request, bind
 
 UNSEEN = ("error", "average")
-FEWEST_TIMES = 10  # that `time=` accepts
 
 
 def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
@@ -128,7 +127,7 @@ def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any)
 
 def _with_units(state: State, source: Source, request: Request) -> Request:
     """Held-out rows depend on each other as the training rows did. Too few clusters or times count as rows."""
-    for role, fewest in (("cluster", 2), ("time", FEWEST_TIMES)):
+    for role, fewest in (("cluster", FEWEST_CLUSTERS), ("time", FEWEST_TIMES)):
         name = state.facts.roles.get(role)
         if name in source.head.names and len(source.head[name].coded()[1]) >= fewest:
             return replace(request, cluster=name) if role == "cluster" else replace(request, time=name)

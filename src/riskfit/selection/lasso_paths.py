@@ -64,7 +64,7 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
 def _is_over(problem: Problem, points: list[Point], best: Point) -> bool:
     """The fit is about to pass through every row; or the grid has ended, with its minimum not on the edge."""
     last = points[-1]
-    if last.df > INTERPOLATES * problem.n * max(problem.model.outputs, 1) or last.train < 1e-9 * points[0].train:
+    if last.df > INTERPOLATES * problem.n * problem.base.outputs or last.train < 1e-9 * points[0].train:
         return True
     if len(points) < STRENGTHS:
         return False

@@ -33,17 +33,16 @@ def score(
     """By the solution's own loss, or by another with the same link."""
     rows = leave_rows_out(solution, refits=refits and units is None, intervals=False)
     held = rows.held_out if units is None else leave_units_out(solution, units, refits=refits).held_out
-    moments, train = rows.moments, rows.train
-    if loss is not None and loss != solution.model.loss:
-        moments = held.moments(loss.value)
+    loss = loss or solution.model.loss
+    is_own, train = loss == solution.model.loss, rows.train
+    moments = rows.moments if is_own and units is None else held.moments(loss.value)
+    if not is_own:
         train = solution.problem.raw.sum(lambda raw: raw.total(loss.value(raw.y, solution.eta(raw)))) / solution.n
-    elif units is not None:
-        moments = held.moments(solution.model.loss.value)
-    spread, scorer = moments.spread(), loss or solution.model.loss
+    spread = moments.spread()
     usual, *_, largest = moments.extremes.values if len(moments.extremes.values) > TAIL else (np.inf, 0.0)
-    if not scorer.predicts_mean and largest > WILD * usual > 0:
+    if not loss.predicts_mean and largest > WILD * usual > 0:
         # Under a robust loss a wild outcome adds the same to every candidate, so it is no reason to doubt their order.
-        spread = spread._replace(se=held.moments(lambda y, eta: np.minimum(scorer.value(y, eta), usual)).spread().se)
+        spread = spread._replace(se=held.moments(lambda y, eta: np.minimum(loss.value(y, eta), usual)).spread().se)
     return Point(
         strength,
         rows.df,

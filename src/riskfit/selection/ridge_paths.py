@@ -73,7 +73,7 @@ def ridge_path(
 
 def _short_of_interpolating(problem: Problem, points: list[Point]) -> list[Point]:
     """Near a fit through every row, the score rests on few residuals and is often low by luck, as the risk soars."""
-    most = INTERPOLATES * problem.n * max(problem.model.outputs, 1)
+    most = INTERPOLATES * problem.n * problem.base.outputs
     short = [point for point in points if point.df <= most]
     if not short or min(point.loo for point in points) < BEYOND_LUCK * min(point.loo for point in short):
         return points

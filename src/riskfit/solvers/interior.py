@@ -12,6 +12,7 @@ import numpy as np
 
 from riskfit.data.blocks import Block, uniform
 from riskfit.data.matrix import Matrix
+from riskfit.data.quantiles import median_deviation
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array, Inverse, invert
 from riskfit.losses.kinked import Kinked
@@ -136,8 +137,7 @@ def _scales(rows: Programme, residual: Array) -> tuple[float, float]:
     """
     n_rows = rows.X.shape[0]
     at, mass, sizes = rows.at[:n_rows], rows.mass[:n_rows], np.abs(residual[:n_rows])
-    spreads = np.abs(at - np.median(at))
-    spread = np.median(spreads[spreads > 0]) if spreads.any() else np.abs(at[0]) or 1.0
+    spreads, spread = np.abs(at - np.median(at)), median_deviation(at)
     wild = WILD * float(max(np.median(sizes), spread))
     typical = max(np.average(np.minimum(own, wild), weights=mass) for own in (sizes, 0.05 * spreads))
     return float(typical or spread), wild

@@ -24,6 +24,7 @@ from riskfit.strategies.design import Design, label_codes
 from riskfit.strategies.rows import Reader, UsedRows, unit_labels
 
 MOST_CLASSES = 100
+FEWEST_CLUSTERS, FEWEST_TIMES = 2, 10
 MOST_STREAMED_CLUSTERS = 1_000_000
 
 
@@ -268,7 +269,7 @@ def _units(rows: UsedRows, role: str) -> pd.Index:
         return _Labels(labels[np.bincount(codes, minlength=len(labels)) > 0])
 
     labels = (present(rows.used(source.head)) if isinstance(source, MemorySource) else rows.sum(present, (name,))).index
-    if len(labels) < (10 if role == "time" else 2):
-        needs = "at least 10 distinct times" if role == "time" else "at least two clusters"
+    if len(labels) < (FEWEST_TIMES if role == "time" else FEWEST_CLUSTERS):
+        needs = f"at least {FEWEST_TIMES} distinct times" if role == "time" else "at least two clusters"
         raise RiskfitError(f"{role.rstrip('2')}= needs {needs}, but {name!r} has only {listing(labels)}.")
     return labels if role == "time" and source.head[name].kind == "category" else labels.sort_values()
