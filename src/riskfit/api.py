@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from riskfit.attaching import attached
-from riskfit.data.table import Source, is_frame
+from riskfit.data.frames import is_frame
+from riskfit.data.pairing import index_of
+from riskfit.data.table import Source
 from riskfit.errors import RiskfitError, choice, unknown, whole
 from riskfit.losses import as_loss
 from riskfit.losses.kinked import Kinked
@@ -97,7 +99,7 @@ def fit(
     roles = {"weights": weights, "counts": counts, "offset": offset, "cluster": cluster, "time": time}
     candidate = Candidate(None if apart else model, as_penalty(penalty))
     recipe = _recipe([candidate], loss=loss, lag=lag, missing=missing, intercept=intercept, seed=seed, **roles)
-    if apart and is_frame(data):
+    if apart and is_frame(data) and index_of(data) is None:
         data = np.asarray(data)
     return _fit(recipe, _source(recipe, (model, data) if apart else data))
 

@@ -209,6 +209,7 @@ def _design(saved: dict[str, Any]) -> Design:
         "offsets": tuple(map(expressions.parse, common["offsets"])),
         "classes": common["classes"] and tuple(common["classes"]),
         "fills": dict(common["fills"]),
+        "orders": {name: tuple(map(str, order)) for name, order in common.get("orders", {}).items()},
         "seen": Span(*(common["seen"][end].reshape(len(common["numeric"])) for end in ("low", "high"))),
     }
     return kind(**common, **kind.own_fields(saved["own"]))

@@ -44,12 +44,18 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RiskfitWarning)
             warnings.showwarning = lambda message, *_, **__: print(f"Note: {inert(str(message))}", file=sys.stderr)
-            app(arguments, prog_name="riskfit")
+            try:
+                app(arguments, prog_name="riskfit")
+            finally:
+                sys.stdout.flush()  # so that a failure shows here, and not as Python exits
     except RiskfitError as error:
         print(f"Error: {inert(str(error))}", file=sys.stderr)
         sys.exit(2)
     except MemoryError:
         print("Error: there is not enough memory. Use fewer columns, or --stream.", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except OSError as error:  # files have their own messages, so this is the standard output
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # there the reader, such as `head`, has seen enough
+            print(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror or error}.", file=sys.stderr)
+            sys.exit(2)

@@ -21,42 +21,42 @@ def opened(path: str, reading: Reading, fitting: Fitting | None = None) -> Itera
     from riskfit.losses import as_loss
     from riskfit.losses.kinked import Kinked
 
-    options = {
-        name: value
-        for name, value in asdict(reading).items()
-        if value is not None and name not in ("stream", "scheduler")
-    }
+    options = {name: value for name, value in asdict(reading).items() if name not in ("stream", "scheduler")}
     with ExitStack() as stack:
         if sys.stderr.isatty():
             from riskfit.cli.bars import shown
 
             stack.enter_context(shown())
         if reading.scheduler is not None:
-            yield _on_cluster(path, reading.scheduler, stack)
+            yield _on_cluster(path, options, reading.scheduler, stack)
         elif reading.stream:
             yield sources.stream(path, **options)
         else:
             whole = fitting is not None and (fitting.time is not None or isinstance(as_loss(fitting.loss), Kinked))
-            yield sources.open_source(path, ReadOptions(**options), whole=whole)
+            yield sources.open_source(path, ReadOptions.checked(options), whole=whole)
 
 
-def _on_cluster(path: str, address: str, stack: ExitStack) -> Any:
+def _on_cluster(path: str, options: dict[str, Any], address: str, stack: ExitStack) -> Any:
     from riskfit.data import sources
+    from riskfit.data.files.discovery import files_at
+    from riskfit.data.files.writing import PARQUET_SUFFIXES
+    from riskfit.data.streams import StreamSource
 
     try:
-        import dask.dataframe
         from distributed import Client
+
+        from riskfit.data.partitions import RemoteStream
     except ImportError:
         raise RiskfitError('--scheduler needs Dask. Install it with: pip install "riskfit[dask]"') from None
-    paths = [os.path.abspath(own) for own in sources.files_at(path)]
-    if not sources.is_parquet(paths):
+    path = os.path.abspath(os.path.expanduser(path))
+    stream = sources.stream(path, **options) if files_at(path)[0].lower().endswith(PARQUET_SUFFIXES) else None
+    if not isinstance(stream, StreamSource):
         raise RiskfitError("--scheduler needs Parquet files, at a path that the workers can see too.")
-    sources.stream(path)  # names a damaged or odd file before any worker meets it
     try:
         stack.enter_context(Client(address, timeout=10))
     except (OSError, ValueError, TypeError) as error:
         raise RiskfitError(f"Cannot reach the scheduler at {address}: {error}.") from None
-    return sources.open_source(dask.dataframe.read_parquet(paths))
+    return RemoteStream(stream)
 
 
 def keywords(fitting: Fitting, *, many_penalties: bool = False) -> dict[str, Any]:

@@ -11,7 +11,11 @@ from typing import Annotated, Any, get_type_hints
 from typer import Argument, Option
 
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A CSV, Excel, Stata or Parquet file; a quoted pattern; or - for stdin.")
+    str,
+    Argument(
+        metavar="DATA",
+        help="A CSV, Excel, Parquet, Stata, SPSS, SAS or R file; a folder; a quoted pattern; or - for stdin.",
+    ),
 ]
 Formula = Annotated[str, Argument(metavar="FORMULA", help="Such as 'y ~ spline(age, df=4) + sex'.")]
 Level = Annotated[float, Option(help="The intervals' confidence level.")]
@@ -20,11 +24,14 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 @dataclass(frozen=True)
 class Reading:
-    sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or number.")] = None
-    separator: Annotated[str | None, Option("--separator", "--sep", help="Such as ';' or 'tab'.")] = None
+    sheet: Annotated[str | None, Option(help="A workbook's sheet or an .rda file's data frame, by name or number.")] = (
+        None
+    )
+    separator: Annotated[str | None, Option("--separator", "--sep", help="Such as ';', 'tab' or 'space'.")] = None
     decimal: Annotated[str | None, Option(help="The decimal mark: '.' or ','.")] = None
     encoding: Annotated[str | None, Option(help="Such as cp1252.")] = None
     skip: Annotated[int | None, Option(min=0, help="The number of lines above the header.")] = None
+    until: Annotated[int | None, Option(min=2, help="The table's last line, if something else follows it.")] = None
     na: Annotated[list[str] | None, Option(help="Another spelling of a missing value. Repeatable.")] = None
     dates: Annotated[str | None, Option(help="The order in dates such as 01/02/2024: dmy or mdy.")] = None
     stream: Annotated[bool, Option("--stream", help="Read in pieces, however small the file.")] = False

@@ -30,7 +30,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Predict from a saved model: one row for each row of the data, in order."""
-    from riskfit.data.files.writing import flatten, write_csv, write_frames
+    from riskfit.data.files.writing import PARQUET_SUFFIXES, flatten, write_csv, write_frames
     from riskfit.result import new_data
     from riskfit.result.loading import load_whole
 
@@ -44,17 +44,15 @@ def command(
             state, source, interval=interval, level=level, scale=scale, unseen=unseen, offset=offset, also=keep or ()
         )
 
+        typed = json or (output or "").lower().endswith(PARQUET_SUFFIXES)
+
         def frames() -> Iterator[Any]:
             for table, predicted in found:
                 frame = flatten(predicted)
                 frame.attrs = {}
                 for at, name in enumerate(dict.fromkeys(keep or ())):
-                    codes, labels = table[name].coded()
-                    frame.insert(
-                        at,
-                        f"input {name}" if name in frame else name,
-                        [labels[code] if code >= 0 else None for code in codes],
-                    )
+                    kept = table.fetch(name).for_output(as_text=not typed)
+                    frame.insert(at, f"input {name}" if name in frame else name, kept)
                 yield frame
 
         if json:

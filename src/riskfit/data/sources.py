@@ -2,107 +2,189 @@
 
 from __future__ import annotations
 
-import glob
 import os
-from pathlib import Path
-from typing import Any
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
+from riskfit.data.columns import Column, column_of
 from riskfit.data.files.options import ReadOptions
+from riskfit.data.frames import is_dask, is_frame, table_of
+from riskfit.data.streams import StreamSource, Stretch
 from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import RiskfitError
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 # One file of more bytes than this is streamed.
-STREAM_PARQUET_FROM = 64_000_000
-STREAM_CSV_FROM = 256_000_000
-_PARQUET = (".parquet", ".pq")
-_CSV = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
+STREAM_FROM = {"parquet": 64_000_000, "text": 256_000_000}
+GZIP_RATIO = 4
+MOST_HEAD_LABELS = 20_000
 
 
 def read(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Stata or Parquet file as people save it; "-" is the standard input.
+    """Read a CSV, Excel, Parquet, Feather, Stata, SPSS, SAS or R file as people save it.
 
-    The options are sheet, separator, decimal, encoding, skip, na and dates. `attrs["notes"]` says what was cleaned.
+    Parameters
+    ----------
+    path
+        The file, or "-" for the standard input.
+    **options
+        sheet, separator, decimal, encoding, skip, until, na and dates, for what the file leaves in doubt.
+
+    Returns
+    -------
+    DataFrame
+        Its `attrs["notes"]` says what was cleaned.
     """
-    from riskfit.data.files.reading import read_file
+    from riskfit.data.files.reading import read_frame
 
-    return read_file(path, ReadOptions(**options))
+    return read_frame(_path(path), ReadOptions.checked(options))
 
 
 def stream(path: str | os.PathLike[str], **options: Any) -> Source:
-    """Parquet or CSV files, to be read a piece at a time whatever their size. The options are those of `read`."""
-    return _stream(os.path.expanduser(path), ReadOptions(**options))
+    """Parquet or CSV files, to be read a piece at a time whatever their size. Any other format is read whole.
+
+    Parameters
+    ----------
+    path
+        A file, a folder or a pattern.
+    **options
+        Those of `read`.
+    """
+    return open_path(_path(path), ReadOptions.checked(options), streamed=True)
+
+
+def _path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise RiskfitError(f"The path of a file is needed, not {path!r:.60}.")
+    return os.path.expanduser(path)
 
 
 def open_source(data: Any, options: ReadOptions | None = None, *, whole: bool = False) -> Source:
     """With `whole`, a single file is read into memory however large it is."""
-    library = type(data).__module__.partition(".")[0]
-    if library == "riskfit" and hasattr(data, "tables"):
-        return data
     if isinstance(data, str | os.PathLike):
-        return _open_path(os.path.expanduser(data), options or ReadOptions(), whole)
-    if library in ("dask", "dask_expr") and hasattr(data, "map_partitions") and hasattr(data, "columns"):
+        return open_path(_path(data), options or ReadOptions(), streamed=False if whole else None)
+    if isinstance(data, pd.Series) or (isinstance(data, list) and data and isinstance(data[0], dict)):
+        data = pd.DataFrame(data if isinstance(data, list) else [data])  # one row, or records
+    if isinstance(data, pd.DataFrame):
+        return MemorySource(table_of(data), _file_notes(data))
+    if isinstance(data, dict):
+        return MemorySource(table_of(data))
+    if "pyarrow.dataset" in sys.modules and isinstance(data, sys.modules["pyarrow.dataset"].Dataset):
+        from riskfit.data.parquet import open_dataset
+
+        return open_dataset(data)
+    if hasattr(type(data), "tables") and isinstance(data, Source):
+        return data
+    return MemorySource(table_of(data)) if is_frame(data) else _lazy_source(data)
+
+
+def _file_notes(frame: pd.DataFrame) -> list[str]:
+    """Those that `read` left on a frame, but for each column's own."""
+    if "riskfit" not in frame.attrs:
+        return []
+    of_columns = {note for said in frame.attrs["riskfit"].values() for note in said["notes"]}
+    return [note for note in frame.attrs.get("notes", ()) if note not in of_columns]
+
+
+def _lazy_source(data: Any) -> Source:
+    import narwhals
+
+    if is_dask(data):
+        if not hasattr(data, "columns"):
+            raise RiskfitError(f"The data must be a Dask data frame, not a {type(data).__name__}.")
         from riskfit.data.partitions import DaskSource
 
         return DaskSource(data)
-    if library == "pyarrow" and hasattr(data, "get_fragments"):
-        from riskfit.data.streams import open_dataset
-
-        return open_dataset(data)
-    if library == "polars" and hasattr(data, "collect"):
-        raise RiskfitError("The data is a Polars LazyFrame. Call .collect() on it, or pass the path of its files.")
-    if isinstance(data, pd.Series) or (isinstance(data, list) and data and isinstance(data[0], dict)):
-        data = pd.DataFrame(data if isinstance(data, list) else [data])  # one row, or records
-    attrs = data.attrs if isinstance(data, pd.DataFrame) and isinstance(data.attrs.get("doubts"), dict) else {}
-    return MemorySource(
-        Table.from_frame(data, any_case=bool(attrs), doubts=attrs.get("doubts")), attrs.get("notes", ())
-    )
-
-
-def _open_path(path: str, options: ReadOptions, whole: bool) -> Source:
-    from riskfit.data.files.reading import read_file
-
-    if os.path.isdir(path) or (glob.has_magic(path) and not os.path.exists(path)):
-        return _stream(path, options)
-    size, name = os.path.getsize(path) if os.path.isfile(path) and not whole else 0, path.lower()
-    large_csv = name.endswith(_CSV) and size * (4 if name.endswith(".gz") else 1) > STREAM_CSV_FROM
-    if large_csv or (name.endswith(_PARQUET) and size > STREAM_PARQUET_FROM):
-        return _stream(path, options)
-    return open_source(read_file(path, options))
-
-
-def files_at(path: str) -> list[str]:
-    if os.path.isfile(path):
-        return [path]
-    found = map(str, Path(path).rglob("*")) if os.path.isdir(path) else glob.glob(path, recursive=True)
-    paths = sorted(
-        own for own in found if own.lower().endswith(_PARQUET + _CSV) and not Path(own).name.startswith((".", "_"))
-    )
-    if not paths:
-        raise RiskfitError(f"There is no Parquet or CSV file at {path}.")
-    return paths
-
-
-def is_parquet(paths: list[str]) -> bool:
-    kinds = {path.lower().endswith(_PARQUET) for path in paths}
-    if len(kinds) > 1:
+    if isinstance(narwhals.from_native(data, pass_through=True), narwhals.LazyFrame):
         raise RiskfitError(
-            f"{paths[0]} is among both Parquet and CSV files. Choose one kind with a pattern, such as *.parquet."
+            f"The data is a {type(data).__name__}, which has yet to be computed. "
+            "Call .collect() on it or convert it to Arrow, or pass the path of its files."
         )
-    return kinds.pop()
+    return MemorySource(table_of(data))
 
 
-def _stream(path: str, options: ReadOptions) -> Source:
-    from riskfit.data.files.spooling import CsvSource
-    from riskfit.data.streams import open_dataset, open_parquet
+def open_path(path: str, options: ReadOptions, *, streamed: bool | None) -> Source:
+    """A folder or a pattern is streamed. So is one Parquet or text file if it is large, unless `streamed` says."""
+    from riskfit.data.files import discovery, reading
+    from riskfit.data.files.failures import reading as errors_named
 
-    paths = files_at(path)
-    if not is_parquet(paths):
-        return CsvSource(paths, options)
-    source = open_parquet(paths)
-    if os.path.isdir(path) and "=" in os.path.relpath(os.path.dirname(paths[0]), path):  # folders that name columns
-        import pyarrow.dataset
+    many = discovery.is_many(path)
+    files = discovery.files_at(path)
+    if not many and (streamed is False or not os.path.isfile(path)):
+        return reading.read_source(path, options)
+    with errors_named(files[0]), reading.open_bytes(files[0]) as file:
+        kind, is_gzipped = reading.format_of(files[0], file.read(32)), not file.seekable()
+    kind = "parquet" if many and files[0].lower().endswith(discovery.PARQUET_SUFFIXES) else kind
+    can_stream = kind == "text" or (kind == "parquet" and not is_gzipped)
+    is_large = can_stream and os.path.getsize(files[0]) * (GZIP_RATIO if is_gzipped else 1) > STREAM_FROM[kind]
+    if not many and not (can_stream and (streamed or is_large)):
+        return reading.read_source(path, options)
+    if kind == "parquet":
+        from riskfit.data.parquet import open_parquet
 
-        return open_dataset(pyarrow.dataset.dataset(paths, partitioning="hive", partition_base_dir=path))
-    return source
+        source = open_parquet(files, options.na)
+    else:
+        source = _open_text(files, options)
+    folders = discovery.folder_cells(path, files)
+    said = _pandas_types(files[0]) if folders and kind == "parquet" else {}
+    columns = {name: _folder_column(name, cells, said.get(name), options) for name, cells in folders.items()}
+    return source.with_file_columns(files, columns)
+
+
+def _open_text(files: list[str], options: ReadOptions) -> StreamSource:
+    from riskfit.data.files.delimited import DelimitedSheet
+    from riskfit.data.files.reading import open_bytes, sheet_headings, sheet_table
+    from riskfit.data.files.sheets import SheetColumns
+    from riskfit.data.files.spooling import Spool
+
+    sheets = [DelimitedSheet(file, partial(open_bytes, file), options, whole=False) for file in files]
+    columns = SheetColumns(sheets, options, Spool().keep)
+    headings = sheet_headings(columns)
+
+    def tables(piece: int, n_rows: int, names: list[str], start: int) -> Iterator[Table]:
+        yield sheet_table(columns, headings, piece, n_rows, start)
+
+    def stretches() -> list[Stretch]:
+        return [Stretch(file, size, partial(tables, at, size)) for at, (file, size) in enumerate(columns.pieces())]
+
+    def head_column(name: str) -> Column:
+        """No rows, with the labels of as many pieces as a message could need."""
+        pieces = (column_of(name, columns.typed(columns.names.index(name), at)) for at in range(len(columns.pieces())))
+        first = next(pieces).rows(np.arange(0))
+        labels = dict.fromkeys(first.labels or ())
+        while first.kind == "label" and len(labels) < MOST_HEAD_LABELS and (column := next(pieces, None)) is not None:
+            labels |= dict.fromkeys(column.labels or ())
+        return replace(first, labels=tuple(labels)) if first.kind == "label" else first
+
+    head = Table.of(headings, 0, head_column, prepare=lambda names: columns.prepare([*map(columns.names.index, names)]))
+    return StreamSource(head, stretches, lambda: columns.notes)
+
+
+def _pandas_types(path: str) -> dict[str, str | None]:
+    import pyarrow.parquet as pq
+
+    from riskfit.data.frames import PandasMetadata
+
+    said = PandasMetadata(pq.read_schema(path))
+    return {name: said.pandas_type(name) for name in said.described}
+
+
+def _folder_column(name: str, cells: pa.Array, pandas_type: str | None, options: ReadOptions) -> Column:
+    """A folder's name is text, and is read as a cell is, unless pandas says that the column held labels."""
+    from riskfit.data.files.cells import Cells, in_memory
+    from riskfit.data.typed import Typed
+
+    if pandas_type in ("unicode", "object"):
+        return column_of(name, Typed(cells))
+    typed = Cells(name, [in_memory(cells)], options, ".").parsed().typed(0, in_memory(cells))
+    if pandas_type == "categorical":
+        return column_of(name, Typed((cells if typed.is_id else typed.values).dictionary_encode()))
+    return column_of(name, typed)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
-from riskfit.data.columns import Column, from_arrow, to_column
+from riskfit.data.columns import Column
+from riskfit.data.labels import folded
 from riskfit.data.matrix import Rows, dense_block_rows
 from riskfit.data.summing import sum_on_threads
 from riskfit.errors import RiskfitError, unknown
@@ -21,57 +23,104 @@ Total = TypeVar("Total")
 PIECE_ROWS = 65_536
 
 
+class Headings:
+    """The names of a table's columns."""
+
+    def __init__(self, listed: Iterable[str], unlisted: Iterable[str] = (), *, any_case: bool = False) -> None:
+        """The `unlisted` ones, such as an index, are found by name but are never among "all the columns"."""
+        self.listed, self.unlisted, self.any_case = tuple(listed), tuple(unlisted), any_case
+        self._uses = dict.fromkeys(self.unlisted, 1) | Counter(self.listed)
+
+    def find(self, name: str) -> str | None:
+        """The heading that a name stands for, if there is one."""
+        if name in self._uses:
+            return name
+        alike = [other for other in self._uses if folded(other) == folded(name)] if self.any_case else []
+        return alike[0] if len(alike) == 1 else None
+
+    def resolve(self, name: str) -> str:
+        """The heading that a name stands for; raises unless one column has it."""
+        heading = self.find(name)
+        if heading is None:
+            raise unknown("column", name, self.listed)
+        if self._uses[heading] > 1:
+            raise RiskfitError(f"The data has {self._uses[heading]} columns named {heading!r}. Rename or drop one.")
+        return heading
+
+
+@dataclass(frozen=True)
+class PartedIndex:
+    """The index of rows that are read in parts. Only the parts that are asked about are read."""
+
+    starts: Callable[[], Sequence[int]]
+    read: Callable[[int], pd.Index]  # one part's
+
+    def __getitem__(self, positions: Array) -> pd.Index:
+        starts, order = self.starts(), np.argsort(positions, kind="stable")
+        ordered = positions[order]
+        parts = np.searchsorted(starts, ordered, side="right") - 1
+        found = [self.read(part)[ordered[parts == part] - starts[part]] for part in np.unique(parts)]
+        return found[0].append(found[1:])[np.argsort(order)] if found else pd.Index([])
+
+
 @dataclass(frozen=True)
 class Table:
     """Named columns of equal length. A column is looked at only when it is first asked for."""
 
-    names: tuple[str, ...]
+    headings: Headings
     n_rows: int
     fetch: Callable[[str], Column]
     start: int = 0  # the position of the first row in the whole data
-    labels: Any = None  # the pandas index of the whole frame, if there is one
+    labels: pd.Index | PartedIndex | None = None  # of the whole data's rows, if it has an index
     chosen: Array | None = None  # the rows' positions, when they do not simply run on from `start`
     array: Any = None  # the predictors of the whole data, when they came as one dense or sparse array
+    paired: pd.Index | None = None  # without labels, the index that a Series beside the table must have
+    prepare: Callable[[list[str]], None] | None = None  # reads several columns in one pass
 
     @staticmethod
-    def from_frame(
-        frame: Any, start: int = 0, *, any_case: bool = False, doubts: Mapping[str, str] | None = None
-    ) -> Table:
-        """View a pandas or Polars frame, an Arrow table or batch, or a dict of arrays."""
-        names, n_rows, read = _reader(frame)
-        places: dict[str, list[int]] = {}
-        for place, name in enumerate(names):
-            places.setdefault(name, []).append(place)
-
+    def of(headings: Headings, n_rows: int, read: Callable[[str], Column], **fields: Any) -> Table:
+        """A table that reads each column once, by its heading."""
         fetched: dict[str, Column] = {}
 
         def fetch(name: str) -> Column:
-            if name not in places:
-                alike = [other for other in names if folded(other) == folded(name)] if any_case else []
-                if len(alike) != 1:
-                    raise unknown("column", name, names)
-                (name,) = alike
-            if name in fetched:
-                return fetched[name]
-            if len(places[name]) > 1:
-                raise RiskfitError(f"The data has {len(places[name])} columns named {name!r}. Rename or drop one.")
-            column = read(name, places[name][0])
-            if doubts and name in doubts and column.kind == "text":
-                raise RiskfitError(doubts[name])
-            return fetched.setdefault(name, column)
+            heading = headings.resolve(name)
+            return fetched[heading] if heading in fetched else fetched.setdefault(heading, read(heading))
 
-        return Table(names, n_rows, fetch, start, frame.index if isinstance(frame, pd.DataFrame) else None)
+        return Table(headings, n_rows, fetch, **fields)
 
     def __len__(self) -> int:
         return self.n_rows
 
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.headings.find(name) is not None
+
     def __getitem__(self, name: str) -> Column:
-        return self.fetch(name)
+        column = self.fetch(name)
+        if column.doubt is not None:
+            raise RiskfitError(column.doubt)
+        return column
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.headings.listed
 
     @property
     def positions(self) -> Array:
         """Each row's position in the whole data."""
         return np.arange(self.start, self.start + self.n_rows) if self.chosen is None else self.chosen
+
+    @property
+    def index(self) -> pd.Index:
+        """Each row's label, or else its position."""
+        if self.labels is None:
+            return pd.RangeIndex(self.start, self.start + self.n_rows) if self.chosen is None else pd.Index(self.chosen)
+        whole = isinstance(self.labels, pd.Index) and self.chosen is None and len(self.labels) == self.n_rows
+        return self.labels if whole else self.labels[self.positions]
+
+    def expect(self, names: Iterable[str]) -> None:
+        """Say which columns are about to be asked for, so that a streamed file is parsed once for them all."""
+        if self.prepare is not None:
+            self.prepare([self.headings.resolve(name) for name in names if name in self])
 
     def rows(self, rows: Rows) -> Table:
         """A range of rows, or the rows at some places in this table. They keep their positions."""
@@ -84,7 +133,7 @@ class Table:
             chosen = self.positions[rows]
             n_rows, start = len(chosen), self.start
         fetch = self.fetch
-        return Table(self.names, n_rows, lambda name: fetch(name).rows(rows), start, self.labels, chosen, self.array)
+        return Table(self.headings, n_rows, lambda name: fetch(name).rows(rows), start, self.labels, chosen, self.array)
 
     def with_columns(self, columns: Mapping[str, Column]) -> Table:
         fetch = self.fetch
@@ -95,72 +144,17 @@ class Table:
         return positions.tolist() if self.labels is None else self.labels[positions].tolist()
 
 
-def folded(text: str) -> str:
-    """What is left of a name or label when letter case and spacing are ignored."""
-    return " ".join(text.casefold().split())
-
-
-def is_frame(data: Any) -> bool:
-    """Whether `Table.from_frame` takes this."""
-    if isinstance(data, pd.DataFrame | Mapping):
-        return True
-    library = type(data).__module__.partition(".")[0]
-    return (library, type(data).__name__) in {("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
-
-
-def _reader(frame: Any) -> tuple[tuple[str, ...], int, Callable[[str, int], Column]]:
-    """A frame's column names, its length, and a function from a column's name and place to that column."""
-    if not is_frame(frame):
-        raise RiskfitError(
-            f"The data must be a pandas, Polars or Arrow table or a dict of columns, not {type(frame).__name__}."
-        )
-    if isinstance(frame, pd.DataFrame):
-        keys = frame.columns.tolist()
-        return tuple(map(str, keys)), len(frame), lambda name, place: to_column(name, frame[keys[place]])
-    if isinstance(frame, Mapping):
-        return _dict_reader(frame)
-    if hasattr(frame, "to_series"):
-        return tuple(frame.columns), len(frame), lambda name, place: to_column(name, frame.to_series(place))
-    described = (frame.schema.pandas_metadata or {}).get("columns", [])
-    declared = {column["field_name"] for column in described if column["pandas_type"] == "categorical"}
-    return (
-        tuple(frame.schema.names),
-        len(frame),
-        lambda name, place: from_arrow(name, frame.column(place), declared=name in declared),
-    )
-
-
-def _dict_reader(frame: Mapping[Any, Any]) -> tuple[tuple[str, ...], int, Callable[[str, int], Column]]:
-    """A single value stands for a column of that value, so {"age": 50} is one row."""
-    names, columns = tuple(map(str, frame)), list(frame.values())
-    lengths = {name: len(values) for name, values in zip(names, columns, strict=True) if not _is_scalar(values)}
-    n_rows = max(lengths.values(), default=1)
-    for name, length in lengths.items():
-        if length != n_rows:
-            raise RiskfitError(f"Column {name!r} has {length:,} values, where another column has {n_rows:,}.")
-
-    def read(name: str, place: int) -> Column:
-        return to_column(
-            name, columns[place] if name in lengths else [np.array(columns[place], object).item()] * n_rows
-        )
-
-    return names, n_rows, read
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
-
-
+@runtime_checkable
 class Source(Protocol):
     """Rows that can be read again and again, a table at a time."""
 
     @property
     def head(self) -> Table:
-        """Some of the first rows, or none, which show the columns' names and kinds."""
+        """Some of the first rows, or none, which show the columns' names, kinds and declared orders."""
 
     @property
     def notes(self) -> Sequence[str]:
-        """What was cleaned in reading a file."""
+        """What was left out in reading a file. Each column has its own notes too."""
 
     def sum(self, function: Callable[[Table], Total], columns: Sequence[str]) -> Total:
         """Merge `function`'s results in row order with `summing.add`. Only `columns` need be read."""

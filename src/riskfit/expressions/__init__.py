@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from riskfit.expressions.evaluation import FUNCTIONS, check, evaluate
+from riskfit.expressions.evaluation import FUNCTIONS, check, evaluate, size_comparisons
 from riskfit.expressions.parsing import read
 from riskfit.expressions.tree import Call, Name, Node, Number, Operation, Text, names, render, rewrite, walk
 
@@ -19,6 +19,7 @@ __all__ = [
     "parse",
     "render",
     "rewrite",
+    "size_comparisons",
     "walk",
 ]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from riskfit.errors import RiskfitError, unknown
 from riskfit.expressions.parsing import excerpt
-from riskfit.expressions.tree import COMPARISONS, Call, Name, Node, Number, Operation, Text, render
+from riskfit.expressions.tree import COMPARISONS, Call, Name, Node, Number, Operation, Text, render, walk
 
 Values = NDArray[np.float64]
 TextComparison = Callable[[str, str, str], Any]  # (a variable's name, operator, text) -> true or false for each row
@@ -98,6 +98,15 @@ def _text_comparison(tree: Node) -> tuple[str, str, str] | None:
         if isinstance(left, Text) and isinstance(right, Name):
             return right.name, _MIRRORED[tree.operator], left.value
     return None
+
+
+def size_comparisons(tree: Node) -> Iterator[tuple[str, str | float]]:
+    """Each name that a tree compares by size with a constant, and that text or number."""
+    for node in walk(tree):
+        if isinstance(node, Operation) and node.operator in ("<", "<=", ">", ">="):
+            for one, other in (node.operands, node.operands[::-1]):
+                if isinstance(one, Name) and isinstance(other, Text | Number):
+                    yield one.name, other.value
 
 
 def _apply(tree: Operation | Call, operands: list[Any]) -> Values:

@@ -49,7 +49,7 @@ class Predictor:
         columns = list(STATISTICS)
         if labels:
             columns = pd.MultiIndex.from_product([STATISTICS, labels], names=["statistic", "class"])
-        return pd.DataFrame(values.T, head.labels, columns, copy=False)
+        return pd.DataFrame(values.T, head.index, columns, copy=False)
 
     def _statistics(self, raw: Block, own: _Means, target: _Means | None) -> Array:
         if target is not None and target.wald is own.wald:

@@ -103,7 +103,7 @@ def _saw_outcome(step: Any) -> bool:
 
 
 def _transformed(steps: list[Any], X: Any) -> Any:
-    names = list(X.columns) if isinstance(X, pd.DataFrame) else None
+    names, index = (list(X.columns), X.index) if isinstance(X, pd.DataFrame) else (None, None)
     for step in steps:
         X = step.transform(X)
         names = (
@@ -112,7 +112,7 @@ def _transformed(steps: list[Any], X: Any) -> Any:
             else None
         )
     usable = steps and names is not None and isinstance(X, np.ndarray) and len(set(names)) == X.shape[1]
-    return pd.DataFrame(X, columns=names) if usable else X
+    return pd.DataFrame(X, index, names) if usable else X
 
 
 def _statsmodels_data(model: Any, X: Any, y: Any, foreign: Foreign) -> tuple[Any, Any, Foreign]:

@@ -168,8 +168,7 @@ class Fit:
         found = new_data.predictions(
             self._state, source, interval=interval, level=level, scale=scale, unseen=unseen, offset=offset
         )
-        frames = [frame for _, frame in found]
-        return frames[0] if len(frames) == 1 else pd.concat(frames or [pd.DataFrame()], ignore_index=True)
+        return new_data.joined(source, [frame for _, frame in found])
 
     @quiet
     def risk(
@@ -213,7 +212,7 @@ class Fit:
     @quiet
     def rows(self) -> pd.DataFrame:
         """For each row used: loss, loo_loss, loo_prediction, leverage and refitted."""
-        return pd.concat(risks.row_frames(self._state))
+        return new_data.joined(self._state.rows("rows()").bound.rows.source, list(risks.row_frames(self._state)))
 
     @quiet
     def write_rows(self, path: str | os.PathLike[str]) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfit.data.table import MemorySource, Source, Table, is_frame
+from riskfit.data.frames import is_frame
+from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import RiskfitError, RiskfitWarning, choice, number
 from riskfit.fitting.checks import check_outcome
 from riskfit.fitting.problem import model_rows
@@ -43,7 +44,7 @@ def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
     if not is_frame(X):
         if np.ndim(X) != 2 or np.shape(X)[1] != len(design.predictors):
             raise RiskfitError(f"X must have the {len(design.predictors):,} columns that the model was fitted on.")
-        X = pd.DataFrame(X, columns=list(design.predictors))
+        X = {name: own.to_numpy() for name, own in pd.DataFrame(X, columns=list(design.predictors)).items()}
     return source_of((X, y), apart=True)
 
 
@@ -98,13 +99,22 @@ def predictions(
         yield table, frame
 
 
+def joined(source: Source, frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """The results for each table of a source as one frame, whose index says which row each is for."""
+    frame = frames[0] if len(frames) == 1 else pd.concat(frames or [pd.DataFrame()])
+    if getattr(source, "is_reordered", False) and not frame.index.is_unique:
+        raise RiskfitError(
+            "The Dask frame's rows come in another order each time, and its index does not tell them apart, so results "
+            "could not be matched to them. Call .set_index() with an ID, or .persist(), and pass that."
+        )
+    return frame
+
+
 def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any) -> HeldOut:
     """Weights, counts, clusters and times that were columns in training are read from the new data, if it has them."""
     estimator, source = state.estimator, new_source(state, data, with_outcome=True)
     named = {
-        role: name
-        for role, name in state.facts.roles.items()
-        if role in ("weights", "counts") and name in source.head.names
+        role: name for role, name in state.facts.roles.items() if role in ("weights", "counts") and name in source.head
     }
     if "counts" in state.facts.roles and "counts" not in named and state.facts.roles["counts"] != "(counts)":
         source.head[state.facts.roles["counts"]]
@@ -129,6 +139,18 @@ def _with_units(state: State, source: Source, request: Request) -> Request:
     """Held-out rows depend on each other as the training rows did. Too few clusters or times count as rows."""
     for role, fewest in (("cluster", FEWEST_CLUSTERS), ("time", FEWEST_TIMES)):
         name = state.facts.roles.get(role)
-        if name in source.head.names and len(source.head[name].coded()[1]) >= fewest:
+        if name is not None and name in source.head and _has_several(source, name, fewest, role):
             return replace(request, cluster=name) if role == "cluster" else replace(request, time=name)
     return request
+
+
+def _has_several(source: Source, name: str, fewest: int, role: str) -> bool:
+    def some(table: Table) -> dict[Any, int]:
+        codes, labels = table[name].distinct()
+        return dict.fromkeys(labels[np.unique(codes[codes >= 0])[:fewest]], 1)
+
+    if len(source.sum(some, [name]) or ()) < fewest:
+        return False
+    if role == "time" and not isinstance(source, MemorySource):
+        raise RiskfitError("A model with time= needs its held-out data in memory. Read it with rf.read first.")
+    return True

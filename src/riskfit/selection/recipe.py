@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from riskfit.data.frames import is_frame
+from riskfit.data.pairing import beside
 from riskfit.data.progress import track
 from riskfit.data.sources import open_source
-from riskfit.data.table import MemorySource, Source, is_frame
+from riskfit.data.table import MemorySource, Source
 from riskfit.errors import Diagnostic, RiskfitError, listing
 from riskfit.expressions import Name
 from riskfit.fitting.posing import pose
@@ -29,7 +31,7 @@ from riskfit.selection.comparing import common_loss
 from riskfit.selection.paths import Point, score
 from riskfit.selection.tuning import Tuned, choose, is_tuned, tune
 from riskfit.strategies.arrays import ArrayDesign, array_source
-from riskfit.strategies.binding import Request, aligned, bind
+from riskfit.strategies.binding import Request, bind
 from riskfit.strategies.design import Design
 from riskfit.strategies.formula.design import FormulaDesign, plan_formula, plan_terms
 from riskfit.strategies.formula.grammar import Formula
@@ -71,12 +73,7 @@ def source_of(data: Any, *, apart: bool, whole: bool = False, width: int | None 
     if width is not None or not is_frame(X):
         return array_source(X, y, width=width)
     source = open_source(X)
-    head = source.head
-    return (
-        source
-        if y is None
-        else MemorySource(head.with_columns({OUTCOME: aligned("y", y, len(head), head.labels)}), source.notes)
-    )
+    return source if y is None else MemorySource(beside(source.head, OUTCOME, y, "y"), source.notes)
 
 
 def plan(candidate: Candidate, recipe: Recipe, source: Source) -> Design:

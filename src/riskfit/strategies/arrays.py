@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from riskfit.data.frames import table_of
 from riskfit.data.matrix import DenseMatrix, Matrix, Rows, dense_block_rows
+from riskfit.data.pairing import beside, index_of
 from riskfit.data.sparse import SparseMatrix
 from riskfit.data.summing import Span
-from riskfit.data.table import MemorySource, Table
+from riskfit.data.table import Headings, MemorySource, Table
 from riskfit.errors import RiskfitError
 from riskfit.expressions import Name
 from riskfit.linalg import Array
-from riskfit.strategies.binding import aligned
 from riskfit.strategies.design import Design, Encoded
 
 
@@ -24,9 +25,8 @@ def array_source(X: Any, y: Any = None, *, width: int | None = None) -> MemorySo
     array: Any = SparseMatrix.from_csr(X) if hasattr(X, "tocsr") else _dense(X, width)
     if width is not None and array.shape[1] != width:
         raise RiskfitError(f"X has {array.shape[1]:,} columns, but the model was fitted on {width:,}.")
-    columns = {} if y is None else {"y": aligned("y", y, array.shape[0], getattr(X, "index", None))}
-    table = replace(Table.from_frame({}), n_rows=array.shape[0], array=array, names=tuple(columns))
-    return MemorySource(table.with_columns(columns))
+    table = replace(table_of({}), n_rows=array.shape[0], array=array, paired=index_of(X))
+    return MemorySource(table if y is None else replace(beside(table, "y", y, "y"), headings=Headings(["y"])))
 
 
 def _dense(X: Any, width: int | None) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,16 +11,17 @@ import pandas as pd
 
 from riskfit import expressions
 from riskfit.data.blocks import Dataset
-from riskfit.data.columns import to_column
+from riskfit.data.labels import digit_shapes, label_codes, sort_as_times, sorted_labels
+from riskfit.data.pairing import beside
 from riskfit.data.quantiles import summed_quantiles
 from riskfit.data.sparse import SparseMatrix
 from riskfit.data.summing import Span
 from riskfit.data.table import MemorySource, Source, Table
-from riskfit.errors import Diagnostic, RiskfitError, choice, counted, listing
+from riskfit.errors import Diagnostic, RiskfitError, choice, counted, listing, unknown
 from riskfit.linalg import Array
-from riskfit.strategies.census import Census, ordered_labels, take_census, tally
-from riskfit.strategies.design import Design, label_codes
-from riskfit.strategies.rows import Reader, UsedRows, unit_labels
+from riskfit.strategies.census import Census, present_labels, take_census, tally
+from riskfit.strategies.design import Design
+from riskfit.strategies.rows import Reader, UsedRows
 
 MOST_CLASSES = 100
 FEWEST_CLUSTERS, FEWEST_TIMES = 2, 10
@@ -92,9 +92,12 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
     missing = choice("way to treat missing values", request.missing, ["drop", "error", "impute"])
     source, roles = _with_roles(source, request)
     rows = UsedRows(source, design, roles, bool(request.outcome), request.shared)
-    for name in rows.columns:
-        source.head[name]
+    source.head.expect(rows.columns)
+    cleaned = dict.fromkeys(note for name in rows.columns for note in source.head[name].notes)
     notes: list[Diagnostic] = []
+    if learn:
+        design = replace(design, orders=_compared_orders(rows))
+        rows = replace(rows, design=design)
     if learn and missing == "impute":
         fills, filled = _fills(rows)
         rows = replace(rows, design=replace(design, fills=fills))
@@ -103,7 +106,7 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
             notes.append(Diagnostic("imputed", f"Missing values were filled in: {listing(filled)}. {caution}"))
     census = take_census(rows, request.outcome, learning=learn)
     rows = replace(rows, gappy=tuple(census.gaps))
-    notes += [Diagnostic("file", note) for note in source.notes]
+    notes += [Diagnostic("file", note) for note in (*source.notes, *cleaned)]
     if request.outcome:
         notes += _dropped(census, source.head, missing)
     if learn:
@@ -123,29 +126,42 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
 
 def _with_roles(source: Source, request: Request) -> tuple[Source, dict[str, str]]:
     """Per-row inputs that came as arrays become columns."""
-    roles, extra = {}, {}
+    roles = {}
     for role, value in request.given().items():
         roles[role] = value if isinstance(value, str) else f"({role})"
         if isinstance(value, str):
             continue
         if not isinstance(source, MemorySource):
             raise RiskfitError(f"With data in files or Dask, {role}= must be the name of a column.")
-        table = source.head
         if role == "offset" and np.ndim(value) == 0:
-            value = np.full(len(table), value)
-        extra[roles[role]] = aligned(f"{role}=", value, len(table), table.labels)
-    return (MemorySource(source.head.with_columns(extra), source.notes) if extra else source), roles
+            value = np.full(len(source.head), value)
+        source = replace(source, head=beside(source.head, roles[role], value, f"{role.rstrip('2')}="))
+    return source, roles
 
 
-def aligned(what: str, values: Any, n_rows: int, labels: Any) -> Any:
-    """Values given beside a table, as a column of it."""
-    column = to_column(what.rstrip("="), values)
-    if len(column) != n_rows:
-        raise RiskfitError(f"{what} has {len(column):,} values, but the data has {counted(n_rows, 'row')}.")
-    indexed = isinstance(values, pd.Series) and labels is not None and not values.index.equals(labels)
-    if indexed and not isinstance(values.index, pd.RangeIndex) and values.index.isin(labels).all():
-        raise RiskfitError(f"{what} has the data's rows in another order. Reindex it to match the data.")
-    return column
+def _compared_orders(rows: UsedRows) -> dict[str, tuple[str, ...]]:
+    """The declared order of each column of labels that is compared by size. Labels without one are refused."""
+    orders = {}
+    for name, value in (found for tree in rows.design.trees for found in expressions.size_comparisons(tree)):
+        column = rows.source.head[name]
+        if column.kind == "ordered" and isinstance(value, str):
+            orders[name] = tuple(map(str, column.labels or ()))
+            if value not in orders[name]:
+                raise unknown(f"level of {name}:", value, orders[name])
+        elif column.kind == "ordered" and column.labels != sorted_labels(column.labels or ()):
+            raise RiskfitError(f'{name!r} has an order of its own. To compare by it, write the level as "{value:g}".')
+        elif isinstance(value, str) and column.kind != "date" and not _sorts_with(rows, name, value):
+            raise RiskfitError(
+                f"{name!r} is compared by size with {value!r}, but its values have no declared order. Make it an "
+                "ordered category, or name the labels with == and |. Write a number without quotation marks."
+            )
+    return orders
+
+
+def _sorts_with(rows: UsedRows, name: str, text: str) -> bool:
+    """Whether the alphabet puts this text and a column's labels in the order of time, as it does 2024Q1."""
+    shapes = rows.source.sum(lambda table: dict.fromkeys(digit_shapes(table[name].coded()[1]), 1), [name])
+    return sort_as_times(shapes or ()) and text[:4].isdigit()
 
 
 def _fills(rows: UsedRows) -> tuple[dict[str, Any], list[str]]:
@@ -163,7 +179,7 @@ def _fills(rows: UsedRows) -> tuple[dict[str, Any], list[str]]:
         if name in design.numeric:
             return float(summed_quantiles(present.summer(expressions.Name(name)), [0.5])[0]), lacking
         totals = present.sum(lambda table: tally(table[name], rows.counts(table)), (name,))
-        return max(ordered_labels(totals, rows.source.head[name].kind), key=totals.get), lacking
+        return max(rows.in_order(expressions.Name(name), present_labels(totals)), key=totals.get), lacking
 
     for name in (name for name in design.predictors if name not in fixed):
         fills[name], lacking = fill(name)
@@ -191,9 +207,7 @@ def _dropped(census: Census, head: Table, missing: str) -> list[Diagnostic]:
 def _classes(rows: UsedRows, census: Census, kind: str) -> tuple[Any, ...] | None:
     if kind == "number" or census.outcomes is None or census.outcomes.tally is None:
         return None
-    name, response = rows.design.outcome_name, rows.design.response
-    order = rows.source.head[response.name].kind if isinstance(response, expressions.Name) else "number"
-    classes = ordered_labels(census.outcomes.tally, order)
+    name, classes = rows.design.outcome_name, rows.in_order(rows.design.response, present_labels(census.outcomes.tally))
     if len(classes) < 2:
         raise RiskfitError(
             f"The outcome {name!r} is {classes[0]!r} in every row used, so there is nothing to tell apart."
@@ -212,7 +226,7 @@ def _classes(rows: UsedRows, census: Census, kind: str) -> tuple[Any, ...] | Non
 
 def _check_classes(design: Design, census: Census) -> None:
     if design.classes is not None and census.outcomes is not None and census.outcomes.tally is not None:
-        labels = ordered_labels(census.outcomes.tally, "category")
+        labels = present_labels(census.outcomes.tally)
         codes = label_codes(labels, design.classes)
         new = [label for label, code in zip(labels, codes, strict=True) if code < 0 and label not in design.classes]
         if new:
@@ -253,23 +267,27 @@ class _Labels:
         return _Labels(index)
 
 
-def _sorts_as_time(labels: Sequence[Any]) -> bool:
-    """As 2024-01-31, 2024-01 and 2024Q1 do, when all are spelt alike."""
-    shapes = {re.sub(r"\d", "0", str(label)) for label in labels}
-    return len(shapes) == 1 and shapes.pop().startswith("0000")
-
-
 def _units(rows: UsedRows, role: str) -> pd.Index:
+    """The clusters' labels, sorted; or the times, in their order."""
     name, source = rows.roles[role], rows.source
-    if role == "time" and source.head[name].kind == "text" and not _sorts_as_time(source.head[name].labels or ()):
-        raise RiskfitError(f"The time {name!r} holds text, whose order is unknown. Convert it to dates or numbers.")
 
     def present(table: Table) -> _Labels:
-        codes, labels = unit_labels(table[name])
+        codes, labels = table[name].distinct()
         return _Labels(labels[np.bincount(codes, minlength=len(labels)) > 0])
 
     labels = (present(rows.used(source.head)) if isinstance(source, MemorySource) else rows.sum(present, (name,))).index
     if len(labels) < (FEWEST_TIMES if role == "time" else FEWEST_CLUSTERS):
         needs = f"at least {FEWEST_TIMES} distinct times" if role == "time" else "at least two clusters"
         raise RiskfitError(f"{role.rstrip('2')}= needs {needs}, but {name!r} has only {listing(labels)}.")
-    return labels if role == "time" and source.head[name].kind == "category" else labels.sort_values()
+    column = source.head[name]
+    if role != "time" or column.kind in ("number", "date", "duration"):
+        return labels.sort_values() if labels.dtype != object else pd.Index(sorted_labels(labels), dtype=object)
+    if column.kind != "ordered" and not column.sorts_by_size(labels):
+        raise RiskfitError(
+            f"The time {name!r} holds text such as {labels[0]!r}, whose order is unknown. "
+            "Convert it to dates, numbers or an ordered category."
+        )
+    ordered = (
+        column.in_order(labels) if column.kind == "ordered" else sorted_labels(labels, numerals=column.kind == "id")
+    )
+    return pd.Index(ordered, dtype=labels.dtype)

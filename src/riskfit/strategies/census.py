@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskfit.data.columns import Column
+from riskfit.data.columns import LABEL_KINDS, Column
+from riskfit.data.labels import looks_numeric
 from riskfit.data.summing import Span
 from riskfit.data.table import Table
 from riskfit.errors import RiskfitError, listing
@@ -53,7 +54,7 @@ def take_census(rows: UsedRows, outcome: str, *, learning: bool) -> Census:
             _refuse_infinite(used, design.numbers(used, design.numeric[at]), f"Column {design.numeric[at]!r}")
         _check_roles(rows, used)
         counts, mass = rows.counts(used), rows.masses(used)
-        outcomes = _outcomes(rows.outcome(used), used, mass, outcome, "counts" in rows.roles) if outcome else None
+        outcomes = _outcomes(rows, used, mass, outcome) if outcome else None
         survey = design.survey(used, mass) if learning else None
         return Census(len(table), lacking, where, len(used), counts.sum(), mass.sum(), spans, outcomes, survey)
 
@@ -77,8 +78,9 @@ def _check_roles(rows: UsedRows, table: Table) -> None:
             refuse_rows(table, fractional, values, what, "Counts are whole numbers; for others, use weights.")
 
 
-def _outcomes(column: Column, table: Table, mass: Array, kind: str, has_counts: bool) -> Outcomes:
-    if column.kind in ("text", "category") and kind == "number":
+def _outcomes(rows: UsedRows, table: Table, mass: Array, kind: str) -> Outcomes:
+    column, has_counts, known = rows.outcome(table), "counts" in rows.roles, rows.design.classes
+    if column.kind in LABEL_KINDS and kind == "number":
         labels = list(tally(column, mass))
         if all(isinstance(label, str) for label in labels):
             if len(labels) > 2 and np.mean([*map(looks_numeric, labels)]) > 0.5:
@@ -87,8 +89,8 @@ def _outcomes(column: Column, table: Table, mass: Array, kind: str, has_counts: 
                 f"The outcome {column.name!r} holds labels ({listing(labels, most=4)}), but this loss needs numbers. "
                 f'Use loss="{"logistic" if len(labels) <= 2 else "multinomial"}".'
             )
-    if kind != "number" and column.is_factor:
-        return Outcomes(tally=tally(column, mass))
+    if kind != "number" and column.labels is not None:
+        return Outcomes(tally=tally(column, mass, known))
     values = column.numbers()
     span, total = Span.of(values), float(mass @ values)
     if not np.isfinite([span.low, span.high]).all():
@@ -97,20 +99,19 @@ def _outcomes(column: Column, table: Table, mass: Array, kind: str, has_counts: 
         return Outcomes(span, total)
     if kind == "binary" and span.low >= 0 and span.high <= 1 and (has_counts or not (values * (1 - values)).any()):
         return Outcomes(span, total, {0: float(mass @ (1 - values)), 1: total})
-    return Outcomes(span, total, tally(column, mass))
+    return Outcomes(span, total, tally(column, mass, known))
 
 
-def tally(column: Column, mass: Array) -> dict[Any, float]:
-    """The mass of each label. A declared category stays, in its place, even with none."""
-    codes, labels = column.coded()
+def tally(column: Column, mass: Array, known: tuple[Any, ...] | None = None) -> dict[Any, float]:
+    """The mass of each label that occurs, spelt if it can be as the `known` ones are."""
+    codes, labels = column.coded() if known is None else column.among(known)[:2]
     totals = np.bincount(codes, mass, len(labels))
     present = np.flatnonzero(totals)
     if len(present) > MOST_COLUMNS:
-        mostly_numbers = column.kind == "text" and np.mean([looks_numeric(labels[at]) for at in present[:200]]) > 0.9
+        mostly_numbers = column.kind == "label" and np.mean([looks_numeric(labels[at]) for at in present[:200]]) > 0.9
         stray = mostly_numbers and not all(map(looks_numeric, labels))
         raise numbers_as_text(column.name, labels, factor=False) if stray else too_many_levels(column.name)
-    listed = range(len(labels)) if column.kind == "category" and len(labels) <= 10 * MOST_COLUMNS else present
-    return {labels[at]: totals[at] for at in listed}
+    return {labels[at]: totals[at] for at in present}
 
 
 def numbers_as_text(name: str, labels: Iterable[Any], *, factor: bool) -> RiskfitError:
@@ -132,13 +133,5 @@ def too_many_levels(name: str) -> RiskfitError:
     )
 
 
-def ordered_labels(totals: dict[Any, float], kind: str) -> tuple[Any, ...]:
-    labels = [label for label, total in totals.items() if total > 0]
-    return tuple(labels if kind == "category" else sorted(labels, key=lambda label: (isinstance(label, str), label)))
-
-
-def looks_numeric(label: Any) -> bool:
-    try:
-        return bool(np.isfinite(float(str(label).replace(",", ""))))
-    except ValueError:
-        return False
+def present_labels(totals: dict[Any, float]) -> tuple[Any, ...]:
+    return tuple(label for label, total in totals.items() if total > 0)

@@ -5,17 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from riskfit import expressions
-from riskfit.data.columns import Column
+from riskfit.data.columns import LABEL_KINDS, Column
 from riskfit.data.matrix import Matrix, dense_block_rows
 from riskfit.data.summing import Span
-from riskfit.data.table import Table, folded
+from riskfit.data.table import Table
 from riskfit.errors import Diagnostic, RiskfitError, listing, unknown
 from riskfit.expressions import Name, Node
 from riskfit.expressions.evaluation import OPERATORS
@@ -103,6 +103,7 @@ class Design(ABC):
     sparse: bool = False  # factors are kept as codes
     classes: tuple[Any, ...] | None = None  # the outcome's labels in the order of their codes; an event is last
     fills: Mapping[str, Any] = field(default_factory=dict)  # what stands in for a missing input
+    orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of the labels that are compared by size
     seen: Span | None = None  # of the numeric inputs, in training
 
     @property
@@ -129,6 +130,11 @@ class Design(ABC):
     @property
     def columns_read(self) -> tuple[str, ...]:
         return (*self.numeric, *self.labelled)
+
+    @property
+    def trees(self) -> tuple[Node, ...]:
+        """The expressions that are evaluated on the rows."""
+        return (self.response, *self.offsets)
 
     @abstractmethod
     def encode(self, table: Table, *, unseen: str = "error", cells: bool = False) -> Encoded:
@@ -169,7 +175,7 @@ class Design(ABC):
 
     def numbers(self, table: Table, name: str) -> Array:
         column = table[name]
-        if name in self.dates and column.kind == "text":
+        if name in self.dates and column.kind in LABEL_KINDS:
             days = pd.to_datetime(pd.Series(column.labels), format="ISO8601", errors="coerce", utc=True)
             if not days.isna().any():
                 since = (days - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
@@ -202,14 +208,7 @@ class Design(ABC):
         if isinstance(tree, Name):
             return self.numbers(table, tree.name)
 
-        def compare(name: str, operator: str, text: str) -> Array:
-            column = self.labels(table, name)
-            if column.kind == "date":
-                return OPERATORS[operator](column.numbers(), _day(text))
-            codes, labels = column.coded()
-            return OPERATORS[operator](np.array([*map(str, labels), ""]), text)[codes]
-
-        values = expressions.evaluate(tree, _Inputs(self, table), compare_text=compare)
+        values = expressions.evaluate(tree, _Inputs(self, table), compare_text=partial(self._compare, table))
         values = np.broadcast_to(values, len(table))
         if not np.isfinite(values).all():
             rows = table.name_rows(table.positions[~np.isfinite(values)])
@@ -218,6 +217,21 @@ class Design(ABC):
                 "Correct or drop those rows, or use a transformation that allows their values."
             )
         return values
+
+    def _compare(self, table: Table, name: str, operator: str, text: str) -> Array:
+        column = self.labels(table, name)
+        if name in self.orders and operator not in ("==", "!="):
+            order = self.orders[name]
+            codes, labels, ranks = column.among(order)
+            if (strange := codes[ranks[codes] < 0]).size:
+                raise RiskfitError(f"{name} is {labels[strange[0]]!r}, which has no place in {listing(order)}.")
+            return OPERATORS[operator](ranks[codes], order.index(text))
+        if column.kind == "date":
+            return OPERATORS[operator](column.numbers(), _day(text))
+        codes, labels = column.coded()
+        if column.is_parsed and text not in map(str, labels):
+            codes, labels = column.as_spelt()
+        return OPERATORS[operator](np.array([*map(str, labels), ""]), text)[codes]
 
     def term_columns(self, term: str | int) -> list[int]:
         """The positions of a term's columns, or of one column; raises for an unknown name."""
@@ -238,23 +252,6 @@ def same_term(one: str, other: object) -> bool:
     """Spaces, backticks and the order of an interaction do not matter."""
     parts = [sorted("".join(str(text).split()).replace("`", "").split(":")) for text in (one, other)]
     return parts[0] == parts[1]
-
-
-def label_codes(labels: tuple[Any, ...], known: tuple[Any, ...]) -> Array:
-    """Where each label is among the known ones, or −1. Case and spacing count only where they tell labels apart."""
-    return _label_codes(labels, known, bool(labels) and isinstance(labels[0], bool))
-
-
-@lru_cache(64)  # each block of rows asks the same. `truths` keeps True apart from 1
-def _label_codes(labels: tuple[Any, ...], known: tuple[Any, ...], truths: bool) -> Array:
-    exact = {str(label): at for at, label in enumerate(known)}
-    codes = [exact.get(str(label), -1) for label in labels]
-    if -1 in codes:
-        loose: dict[str, int] = {}
-        for text, at in exact.items():
-            loose[folded(text)] = -1 if folded(text) in loose else at
-        codes = [loose.get(folded(str(label)), -1) if at < 0 else at for label, at in zip(labels, codes, strict=True)]
-    return np.array(codes, np.int32)
 
 
 def _day(text: str) -> float:

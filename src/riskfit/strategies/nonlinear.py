@@ -40,7 +40,7 @@ class Nonlinear:
         inputs = tuple(name for name in names if name not in self.start)
         for name in inputs:
             try:
-                head[name]
+                head.headings.resolve(name)
             except RiskfitError as error:
                 raise RiskfitError(f"{error} If it is a parameter, give its start, as in {name}=1.") from None
         return ColumnsDesign(

@@ -13,13 +13,14 @@ import pandas as pd
 from riskfit import expressions
 from riskfit.data.blocks import Block, Dataset, Part, Stream
 from riskfit.data.columns import Column
+from riskfit.data.labels import sorted_labels
 from riskfit.data.matrix import DenseMatrix, Rows
 from riskfit.data.quantiles import Summer
 from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import RiskfitError
 from riskfit.expressions import Name, Node
 from riskfit.linalg import Array
-from riskfit.strategies.design import Design, label_codes
+from riskfit.strategies.design import Design
 
 MULTIPLIERS = ("weights", "counts")
 
@@ -72,6 +73,10 @@ class UsedRows:
         if isinstance(response, Name):
             return table[response.name]
         return Column(self.design.outcome_name, "number", self.design.evaluate(response, table))
+
+    def in_order(self, tree: Node, labels: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Some labels of an expression, in the order that its column declares, or else sorted."""
+        return self.source.head[tree.name].in_order(labels) if isinstance(tree, Name) else sorted_labels(labels)
 
     def sum(self, function: Callable[[Table], Any], columns: tuple[str, ...] | None = None) -> Any:
         """Sum over the tables of rows used, reading only these inputs and what decides the mask."""
@@ -140,26 +145,14 @@ class Reader:
         if not self.rows.with_outcome:
             return np.full(len(table), np.nan)
         column, classes = self.rows.outcome(table), self.rows.design.classes
-        if classes is None or (classes == (0, 1) and column.kind in ("number", "boolean")):
+        if classes is None or (classes == (0, 1) and column.kind in ("number", "id", "boolean")):
             return column.numbers()
-        codes, labels = column.coded()
-        return label_codes(labels, classes)[codes].astype(np.float64)
-
-
-def unit_labels(column: Column) -> tuple[Array, pd.Index]:
-    """Codes and their labels, without a Python object for each number."""
-    if column.labels is not None:
-        return column.values, pd.Index([str(label) for label in column.labels], dtype=object)
-    whole = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "iu"
-    if whole or np.nanmax(np.abs(numbers := column.numbers()), initial=0) < 2**53:
-        codes, uniques = pd.factorize(column.values if whole else numbers)
-        return codes, pd.Index(uniques)
-    codes, labels = column.coded()
-    return codes, pd.Index(labels)
+        codes, _, places = column.among(classes)
+        return places[codes].astype(np.float64)
 
 
 def unit_codes(column: Column, known: pd.Index) -> Array:
-    codes, labels = unit_labels(column)
+    codes, labels = column.distinct()
     return np.append(known.get_indexer(labels), -1)[codes]
 
 

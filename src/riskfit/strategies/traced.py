@@ -19,7 +19,7 @@ class _WatchedRow(Mapping[str, Any]):
         self.head, self.value, self.read = head, value, read
 
     def __getitem__(self, name: str) -> Any:
-        self.head[name]
+        self.head.headings.resolve(name)
         self.read[name] = None
         return self.value
 

@@ -1,188 +1,316 @@
-"""From text as people type it to numbers, dates, truth values and labels."""
+"""What a column of a file's cells holds. Whole or streamed, all of its cells have a say."""
 
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskfit.data.files import spellings
 from riskfit.data.files.options import ReadOptions
-from riskfit.data.table import folded
+from riskfit.data.files.spellings import Misfit, tidied, with_values, without
+from riskfit.data.labels import EXACT_BELOW, folded, numeral_value
+from riskfit.data.typed import Typed, is_text
 from riskfit.errors import listing
 
-MISSING = [
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "na",
-    "NaN",
-    "nan",
-    "NAN",
-    "NULL",
-    "null",
-    "#N/A",
-    "#NA",
-    "<NA>",
-    "\\N",
-    ".",
-    "?",
-    "n.a.",
-]
-# These can be labels too, so they mark a missing value only among numbers and dates.
-_MISSING_NUMBERS = {
-    "-",
-    "--",
-    "---",
-    "–",
-    "—",
-    "..",
-    "none",
-    "missing",
-    "nil",
-    "nat",
-    "n.d.",
-    "nd",
-    "na",
-    "n/a",
-    "null",
-}
-_MISSING_NUMBERS |= {"#div/0!", "#value!", "#num!", "#null!"}
-_ORNAMENTS = r"[$€£¥%]|(?<=\d)[\s'’](?=\d{3}(?!\d))|(?<=[-+$€£¥])\s+|\s+(?=[$€£¥%])"
-_NUMBERS = {
-    mark: re.compile(
-        rf"[-+]?((\d+|[1-9]\d{{0,2}}({other}\d{{2,3}})*{other}\d{{3}})({own}\d*)?|{own}\d+)([eE][-+]?\d+)?|[-+]?[iI]nf"
-    )
-    for mark, own, other in ((".", r"\.", ","), (",", ",", r"\."))
-}
-_DATE = re.compile(
-    r"(?:(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})"
-    r"|\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ,]+\d{2,4}"
-    r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})"
-    r"([ T,]+\d{1,2}:\d\d.*)?"
-)
+Piece = Callable[[], Any]  # gives a run of a column's rows as an Arrow array, from memory or from disk
+Parser = Callable[[Any], Any]
+
+SAMPLE_CELLS = 200
+MOST_MERGED_LABELS = 2000  # more than this are IDs, whose letter case may matter
+MOST_COMPARED_NUMERALS = 1_000_000
 
 
-class Doubt(Exception):
-    """A column that can be read in two ways. It is refused only if it is used."""
+class Parsed(NamedTuple):
+    """A column's values in pieces, with the fields of `Typed` that hold for them all."""
+
+    pieces: Sequence[Piece]
+    is_id: bool = False
+    notes: tuple[str, ...] = ()
+    doubt: str | None = None
+
+    def typed(self, at: int, written: Piece) -> Typed:
+        """One piece, with the text that it was read from."""
+        return Typed(self.pieces[at](), False, written, self.is_id, self.notes, self.doubt)
 
 
-def _bare(text: str) -> str:
-    text = re.sub(_ORNAMENTS, "", unicodedata.normalize("NFKC", text).replace("−", "-"))
-    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
+def in_memory(values: Any) -> Piece:
+    """Keep a piece where it is."""
+    return lambda: values
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell can only be read with."""
-    fits = (
-        {mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(_bare(cell))}
-        for cell in cells
-        if "," in cell or "." in cell
-    )
-    return {marks.pop() for marks in fits if len(marks) == 1}
+@dataclass(frozen=True)
+class Cells:
+    """A column of text."""
 
+    name: str
+    pieces: Sequence[Piece]
+    options: ReadOptions
+    decimal: str | None = None  # the file's mark, if it has shown one
+    keep: Callable[[Any], Piece] = in_memory
 
-def convert(name: str, column: Any, options: ReadOptions, decimal: str | None, notes: list[str]) -> Any:
-    """A column of text, as what it holds. `decimal` is the file's mark, if it has shown one."""
-    text = column.dictionary_encode().combine_chunks()
-    given = text.dictionary.to_pylist()
-    absent = {*MISSING, *options.na}
-    cells = [None if (cell := " ".join(raw.split())) in absent else cell for raw in given]
-    present = [cell for cell in cells if cell is not None and cell.casefold() not in _MISSING_NUMBERS]
-    values = None
-    if present:
-        values = (
-            _numbers(name, present, options.decimal, decimal, notes)
-            or _dates(name, present, options)
-            or _truths(present)
+    def parsed(self) -> Parsed:
+        """Numbers, dates, durations or truth values if every cell is one, and otherwise labels."""
+        return self.values() or self.labels()
+
+    def values(self, *, among_values: bool = False) -> Parsed | None:
+        """None if the cells are labels. With `among_values`, the column has typed cells too."""
+        if found := self._plain_numbers():
+            return found._replace(is_id=self.holds_ids(found.pieces))
+        sample = self._sample()
+        if not sample:
+            if not among_values and self._is_signs():
+                return None
+            return Parsed([self.keep(pa.nulls(len(piece()), pa.float64())) for piece in self.pieces])
+        return self._numbers(sample) or self._dates(sample) or self._durations(sample) or self._truths(sample)
+
+    def _sample(self) -> list[str]:
+        """The different ones among the first cells that have a value."""
+        found: list[str] = []
+        for cells in self._runs(4096):
+            found += with_values(cells, self.options.na).drop_null()[:SAMPLE_CELLS].to_pylist()
+            if len(found) >= SAMPLE_CELLS:
+                break
+        return list(dict.fromkeys(found[:SAMPLE_CELLS]))
+
+    def _runs(self, size: int) -> Iterator[Any]:
+        for piece in self.pieces:
+            cells = piece()
+            yield from (cells[at : at + size] for at in range(0, len(cells), size))
+
+    def _is_signs(self) -> bool:
+        """Whether a column with no values has labels all the same, such as "none" and "-"."""
+        return any(tidied(pc.unique(piece()), self.options.na).drop_null() for piece in self.pieces)
+
+    def _quickly(self, parse: Parser) -> list[Piece] | None:
+        """Every piece's values, where the cells need no more than trimming."""
+        found, na = [], pa.array([*spellings.MISSING, *self.options.na])
+        for piece in self.pieces:
+            cells = piece()
+            try:
+                values = parse(cells)
+            except Misfit:
+                trimmed = pc.ascii_trim_whitespace(cells)
+                try:
+                    values = parse(without(trimmed, pc.is_in(trimmed, na)))
+                except Misfit:
+                    return None
+            found.append(self.keep(without_codes(values, self.options.na)))
+        return found
+
+    def _carefully(self, parse: Parser) -> list[Piece] | None:
+        """Every piece's values, from its different cells."""
+        found = []
+        for piece in self.pieces:
+            distinct, places = _distinct(piece())
+            try:
+                values = parse(with_values(distinct, self.options.na))
+            except Misfit:
+                return None
+            found.append(self.keep(without_codes(values, self.options.na).take(places)))
+        return found
+
+    def _plain_numbers(self) -> Parsed | None:
+        """The usual case, which has to be as quick as Arrow's own reader."""
+        start = "".join(self.pieces[0]()[:20].fill_null("").to_pylist())
+        if not re.search(r"\d", start) or re.search(r"[^-+.,\d\seENAanul]", start):
+            return None
+        if "." not in start and "," not in start and (whole := self._quickly(spellings.whole_numbers)):
+            return Parsed(whole)
+        found = self.decimal and self._quickly(partial(spellings.plain_numbers, mark=self.decimal))
+        return Parsed(found) if found else None
+
+    def _numbers(self, sample: list[str]) -> Parsed | None:
+        unit = "" if spellings.is_figure(sample[0]) else spellings.unit_of(sample)
+        marks = self.options.decimal or ((",", ".") if self.decimal == "," else (".", ","))
+        parsers: list[Parser] = [spellings.whole_numbers]
+        parsers += [partial(spellings.numbers, mark=mark, unit=unit) for mark in marks]
+        parsers = [parse for parse in parsers if _fits(parse, sample)]
+        found, example = self._first_reading(parsers, settled=self.decimal is not None)
+        if found is None:
+            return None
+        if example is not None:
+            return self._doubt(
+                f"In column {self.name!r}, {example} could be a decimal or thousands. "
+                "Say which mark is the decimal one with --decimal."
+            )
+        signs = [sign for sign in f"{spellings.CURRENCIES}%" if self._has(sign)]
+        if len(signs) > 1:
+            return self._doubt(f"Column {self.name!r} mixes {' and '.join(signs)}. Convert it to one unit.")
+        notes = [f"Read {self.name} as numbers, in {unit}."] if unit else []
+        notes += [f"{self.name} holds percentages, read as fractions."] if signs == ["%"] else []
+        return Parsed(found, not unit and not signs and self.holds_ids(found), tuple(notes))
+
+    def _has(self, sign: str) -> bool:
+        return any(pc.any(pc.match_substring(piece(), sign)).as_py() for piece in self.pieces)
+
+    def _first_reading(self, parsers: Sequence[Parser], *, settled: bool) -> tuple[list[Piece] | None, str | None]:
+        """The values by the first parser that fits, and a cell that the next would read otherwise, unless `settled`."""
+        readings = (found for parse in parsers if (found := self._carefully(parse)) is not None)
+        first = next(readings, None)
+        other = None if first is None or settled else next(readings, None)
+        for cells, one, another in zip(self.pieces, first or (), other or (), strict=False):
+            if one().type == another().type and (at := pc.index(pc.not_equal(one(), another()), True).as_py()) >= 0:
+                return first, cells()[at].as_py().strip()
+        return first, None
+
+    def _dates(self, sample: list[str]) -> Parsed | None:
+        if not all(map(spellings.is_date, sample)):
+            return None
+        if iso := self._quickly(spellings.iso_dates):
+            return Parsed(iso)
+        orders = [self.options.dates] if self.options.dates else ["dmy", "mdy"]
+        parsers = [partial(spellings.dates, order=order) for order in orders]
+        found, example = self._first_reading(parsers, settled=spellings.has_day_first(sample[0]))
+        if example is not None:
+            return self._doubt(
+                f"In column {self.name!r}, {example} could have the day or the month first. "
+                "Say which with --dates dmy or --dates mdy."
+            )
+        if found is not None:
+            return Parsed(found)
+        if not all(any(_fits(partial(spellings.dates, order=o), [cell]) for o in ("dmy", "mdy")) for cell in sample):
+            return None  # such as the versions 1.2.3
+        odd = (cell for own in self.pieces for cell in with_values(pc.unique(own()), self.options.na).to_pylist())
+        if word := next((cell for cell in odd if cell and not spellings.is_date(cell)), None):
+            return self._doubt(
+                f"Column {self.name!r} holds dates, and also {word!r}. Correct that, or mark it as missing (--na)."
+            )
+        return self._doubt(
+            f"The dates in column {self.name!r} do not all have the order {' or '.join(orders)}. "
+            "Spell them alike, as 2024-12-31."
         )
-    if values is not None:
-        return pa.array([values.get(cell) for cell in cells]).take(text.indices)
-    if "+" not in cells and len(present) > 1:
-        cells = [None if cell in ("-", "--", "–", "—") else cell for cell in cells]
-    cells = _one_spelling(name, cells, text.indices, notes)
-    return column if cells == given else pa.array(cells, pa.string()).take(text.indices)
+
+    def _durations(self, sample: list[str]) -> Parsed | None:
+        found = _fits(spellings.durations, sample) and self._carefully(spellings.durations)
+        notes = (f"Read {self.name} as hours and minutes, counted in days.",) if sample[0].count(":") == 1 else ()
+        return Parsed(found, notes=notes) if found else None
+
+    def _truths(self, sample: list[str]) -> Parsed | None:
+        found = _fits(spellings.truths, sample) and self._carefully(spellings.truths)
+        return Parsed(found) if found else None
+
+    def _doubt(self, message: str) -> Parsed:
+        """A column that can be read in two ways stays as text, and is refused only if it is used."""
+        return Parsed(self.pieces, doubt=message)
+
+    def holds_ids(self, numbers: Sequence[Piece]) -> bool:
+        """Whether these numbers lose what the cells say: a leading zero, digits, or that 250.1 is not 250.10."""
+        spelt: set[str] = set()
+        for piece, parsed in zip(self.pieces, numbers, strict=True):
+            cells, values = piece(), parsed()
+            if pa.types.is_integer(values.type):
+                if pc.any(pc.match_substring_regex(_starting_low(cells), r"^\s*0\d")).as_py():
+                    return True
+            elif _has_lost_digits(cells, values):
+                return True
+            elif len(spelt) < MOST_COMPARED_NUMERALS and (spelt or not self._is_measured()):
+                spelt.update(pc.utf8_trim_whitespace(pc.unique(cells.filter(pc.is_finite(values)))).to_pylist())
+        if not spelt or any(numeral_value(cell) is None for cell in spelt):
+            return False
+        distinct = {float(cell) for cell in spelt}
+        if all(value.is_integer() for value in distinct):  # pandas writes whole numbers as 2.0 beside a missing one
+            spelt = {re.sub(r"\.0*$", "", cell) for cell in spelt}
+        return len(distinct) < len(spelt) or any(re.match(r"0\d", cell) for cell in spelt)
+
+    def _is_measured(self) -> bool:
+        """Whether the first cells are decimals that hardly repeat, all to a fixed or to the fewest places."""
+        start = self.pieces[0]()[:SAMPLE_CELLS].drop_null().to_pylist()
+        text = "\n".join(start)
+        padded = re.search(r"\.\d+0$", text, re.M) and len(set(map(len, re.findall(r"\.(\d*)", text)))) > 1
+        return len(set(start)) > SAMPLE_CELLS / 2 and "." in text and not padded and not re.search(r"^0\d", text, re.M)
+
+    def labels(self) -> Parsed:
+        """The cells as labels, with one spelling of each."""
+        uses = self._label_uses()
+        if uses is None:
+            changes: dict[str, str | None] = dict.fromkeys(spellings.DASHES)
+            merged = {}
+        else:
+            words = [label for label in uses if not spellings.is_missing(label)]
+            merged = _usual_spellings(uses)
+            changes = {**merged, **dict.fromkeys(spellings.DASHES if "+" not in uses and len(words) > 1 else ())}
+        shown = listing((f"{label!r} as {usual!r}" for label, usual in sorted(merged.items())), most=4)
+        notes = (f"In {self.name}, read {shown}.",) if merged else ()
+        return Parsed([self.keep(self._respelt(piece(), changes)) for piece in self.pieces], notes=notes)
+
+    def _label_uses(self) -> Counter[str] | None:
+        uses: Counter[str] = Counter()
+        for piece in self.pieces:
+            cells, counts = pc.value_counts(piece()).flatten()
+            if len(cells) > 10 * MOST_MERGED_LABELS:
+                return None
+            for label, count in zip(tidied(cells, self.options.na).to_pylist(), counts.to_pylist(), strict=True):
+                uses.update({} if label is None else {label: count})
+            if len(set(map(folded, uses))) > MOST_MERGED_LABELS:
+                return None
+        return uses
+
+    def _respelt(self, cells: Any, changes: dict[str, str | None]) -> Any:
+        distinct = pc.unique(cells)
+        labels = tidied(distinct, self.options.na)
+        change = pc.index_in(labels, pa.array(changes, labels.type))
+        labels = pc.if_else(change.is_valid(), pa.array(changes.values(), labels.type).take(change), labels)
+        return cells if labels.equals(distinct) else labels.take(pc.index_in(cells, distinct))
 
 
-def _numbers(
-    name: str, cells: list[str], stated: str | None, usual: str | None, notes: list[str]
-) -> dict[Any, Any] | None:
-    unit = re.fullmatch(r".*\d ?([^\W\d_][^\d\s]{0,7})", cells[0])
-    if unit and len(set(cells)) > 8 and all(cell.endswith(unit[1]) for cell in cells):
-        found = _numbers(name, amounts := [cell.removesuffix(unit[1]).strip() for cell in cells], stated, usual, notes)
-        notes += [f"Read {name} as numbers, in {unit[1]}."] * bool(found)
-        return found and {cell: found[amount] for cell, amount in zip(cells, amounts, strict=True)}
-    if not any(pattern.fullmatch(_bare(cells[0])) for pattern in _NUMBERS.values()):
-        return None
-    bare = [_bare(cell) for cell in cells]
-    marks = [mark for mark in stated or ".," if all(map(_NUMBERS[mark].fullmatch, bare))]
-    if not marks:
-        return None
-    marked = next((cell for cell in bare if "," in cell or "." in cell), None)
-    if len(marks) == 2 and marked and usual is None:
-        raise Doubt(
-            f"In column {name!r}, {marked} could be a decimal or thousands. "
-            "Say which mark is the decimal one with --decimal."
-        )
-    mark = usual if usual in marks else marks[0]
-    if any("%" in cell for cell in cells):
-        notes.append(f"{name} holds percentages, read as fractions.")
-    thousands = "," if mark == "." else "."
-    return {
-        cell: float(plain.replace(thousands, "").replace(",", ".")) / (100 if "%" in cell else 1)
-        for cell, plain in zip(cells, bare, strict=True)
-    }
+def without_codes(values: Any, na: Sequence[str]) -> Any:
+    """Typed values, with nulls for the user's own codes for a missing one. -999 is also -999.0."""
+    if not na:
+        return values
+    held = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if is_text(held):
+        return without(values, pc.is_in(values.cast(pa.large_string()), pa.array(na, pa.large_string())))
+    if not pa.types.is_integer(held) and not pa.types.is_floating(held):
+        return values
+    codes = pa.array([float(code) for code in na if numeral_value(code) is not None], pa.float64())
+    precision = held if pa.types.is_floating(held) else pa.float64()
+    return without(values, pc.is_in(values.cast(precision, safe=False), codes.cast(precision)))
 
 
-def _dates(name: str, cells: list[str], options: ReadOptions) -> dict[Any, Any] | None:
-    if not _DATE.fullmatch(cells[0]) or not all(found := [_DATE.fullmatch(cell) for cell in cells]):
-        return None
-    short = [(int(match[1]), int(match[2])) for match in found if match and match[1] and len(match[1]) < 3]
-    orders = {"dmy": all(second <= 12 for _, second in short), "mdy": all(first <= 12 for first, _ in short)}
-    dotted = re.match(r"\d+\.\d+\.\d{4}", cells[0])  # only day-first countries write dots
-    if not options.dates and not dotted and all(orders.values()) and any(first != second for first, second in short):
-        raise Doubt(
-            f"In column {name!r}, {cells[0]} could have the day or the month first. "
-            "Say which with --dates dmy or --dates mdy."
-        )
-    order = options.dates or ("dmy" if orders["dmy"] else "mdy")
-    if not orders[order]:
-        raise Doubt(f"The dates in column {name!r} do not all have the order {order}. Spell them alike, as 2024-12-31.")
-    spelt = [re.sub(r"^(\d\d?)[-/.](\d\d?)[-/.]", r"\2/\1/" if order == "dmy" else r"\1/\2/", cell) for cell in cells]
-    dates = pd.to_datetime(pd.Series(spelt), format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
-    return None if dates.isna().any() else dict(zip(cells, dates, strict=True))
+def _distinct(cells: Any) -> tuple[Any, Any]:
+    coded = cells.dictionary_encode()
+    coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
+    return coded.dictionary, coded.indices
 
 
-def _truths(cells: list[str]) -> dict[Any, Any] | None:
-    truths = all(cell.casefold() in ("true", "false") for cell in cells)
-    return {cell: cell.casefold() == "true" for cell in cells} if truths else None
+def _fits(parse: Parser, cells: list[str]) -> bool:
+    try:
+        parse(pa.array(cells))
+    except Misfit:
+        return False
+    return True
 
 
-def _one_spelling(name: str, cells: list[str | None], codes: Any, notes: list[str]) -> list[str | None]:
+def _starting_low(cells: Any) -> Any:
+    """The few cells that could have a leading zero, since a pattern is slow to try on all."""
+    return cells.filter(pc.and_(pc.less(cells, "1"), pc.greater(pc.binary_length(cells), 1)))
+
+
+def _has_lost_digits(cells: Any, values: Any) -> bool:
+    ends = pc.min_max(values).as_py()
+    if max(abs(ends["min"] or 0), abs(ends["max"] or 0)) < EXACT_BELOW:
+        return False
+    long = cells.filter(pc.greater_equal(pc.abs(values), float(EXACT_BELOW)))
+    return bool(pc.all(pc.match_substring_regex(long, r"^\s*[-+]?\d+(E\d+)?\s*$")).as_py())
+
+
+def _usual_spellings(uses: Counter[str]) -> dict[str, str]:
     """Words that differ only in case take the commonest spelling. Short codes, such as Aa and aa, stay apart."""
-    spellings: dict[str, set[str]] = {}
-    for cell in cells:
-        if cell is not None:
-            spellings.setdefault(folded(cell), set()).add(cell)
-    groups = [group for group in spellings.values() if len(group) > 1]
-    if not groups or len(spellings) > 2000:
-        return cells
-    uses = pd.Series(np.bincount(pc.drop_null(codes).to_numpy(), minlength=len(cells))).groupby(pd.Series(cells)).sum()
-    usual: dict[str | None, str] = {}
-    for group in groups:
-        best = max(sorted(group), key=uses.get)
-        word = len(best) > 2 and all(
-            cell.islower() or cell.isupper() or cell in (cell.title(), cell.capitalize()) for cell in group
-        )
-        usual |= {
-            cell: best for cell in group if cell != best and (word or best in "MFYNmfyn" or best.casefold() == "no")
-        }
-    if usual:
-        notes.append(f"In {name}, read {listing((f'{cell!r} as {best!r}' for cell, best in usual.items()), most=4)}.")
-    return [usual.get(cell, cell) for cell in cells]
+    groups: dict[str, list[str]] = {}
+    for label in sorted(uses):
+        groups.setdefault(folded(label), []).append(label)
+    usual: dict[str, str] = {}
+    for group in (group for group in groups.values() if len(group) > 1):
+        best = group[int(np.argmax([uses[label] for label in group]))]
+        plainly_cased = (one.islower() or one.isupper() or one in (one.title(), one.capitalize()) for one in group)
+        if (len(best) > 2 and all(plainly_cased)) or best.casefold() in ("m", "f", "y", "n", "no"):
+            usual |= {label: best for label in group if label != best}
+    return usual

@@ -1,125 +1,151 @@
-"""Where the table is in a delimited file: its encoding, separator and header."""
+"""Where the table starts in a sheet of cells, and what its columns are called."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
-from riskfit.data.files.cells import MISSING
-from riskfit.data.files.options import ReadOptions
+from riskfit.data.files.spellings import is_figure, is_missing
 from riskfit.errors import RiskfitError
 
-SAMPLE_BYTES = 1 << 18
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+SAMPLE_LINES = 300
+_YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
+
+
+class Line(NamedTuple):
+    number: int  # from 1; the last, of a row with a line break in a cell
+    cells: list[str]  # trimmed
 
 
 @dataclass(frozen=True)
 class Layout:
-    encoding: str
-    separator: str
-    quote: str
-    skip: int  # lines, up to and with the header
-    names: list[str]
-    sample: list[list[str]]  # the first rows of the table
+    header: Line
+    skip: int  # the lines above the first row
+    titles: frozenset[str]  # the cells above the header
+    sample: list[list[str]]  # the first rows that are not blank
+    numeric: list[int]  # the places of the columns that mostly hold numbers
     notes: list[str]
 
+    @property
+    def width(self) -> int:
+        return len(self.header.cells)
 
-def find_layout(start: bytes, name: str, options: ReadOptions) -> Layout:
-    import charset_normalizer
-    import clevercsv
+    @property
+    def names(self) -> list[str]:
+        return [" ".join(cell.split()) or f"column {at + 1}" for at, cell in enumerate(self.header.cells)]
 
-    # Text that is valid UTF-8 is almost never anything else, however odd it looks.
-    matches = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=1.0)
-    best = min(
-        matches, key=lambda match: b"\0" in start[:100] or "utf_8" not in match.could_be_from_charset, default=None
-    )
-    encoding = options.encoding or getattr(best, "encoding", None)
-    if encoding is None:
-        raise RiskfitError(f"{name} is not text in an encoding that can be recognised. Name it with --encoding.")
-    try:
-        lines = io.StringIO(
-            start[:SAMPLE_BYTES].decode(encoding, "replace").removeprefix("\ufeff"), newline=""
-        ).readlines()[:300]
-    except LookupError:
-        raise RiskfitError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
-    if not any(line.strip() for line in lines):
-        raise RiskfitError(f"{name} is empty.")
-    body = [line for line in lines[options.skip or 0 :] if line.strip() and not line.startswith(("#", "sep="))][:40]
-    separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator)
-    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '\r\n"'):
-        raise RiskfitError(f"The separator must be one character, or 'tab', not {separator!r}.")
-    dialect = clevercsv.Sniffer().sniff("".join(body)[:20_000], delimiters=[separator] if separator else list(",;\t|"))
-    separator = separator or getattr(dialect, "delimiter", "") or ","
-    quote = "'" if getattr(dialect, "quotechar", "") == "'" and body[0].lstrip().startswith("'") else '"'
-    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=separator != " ")
-    try:
-        rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
-    except csv.Error as error:
-        raise RiskfitError(f"Cannot read {name}: {error}. Check its quotation marks.") from None
-    at = _header(
-        [cells if line > (options.skip or 0) else [] for cells, line in rows], name, guess=options.skip is None
-    )
-    names, sample = rows[at][0], [cells for cells, _ in rows[at + 1 :] if any(cells)]
-    if sample and all(len(cells) == len(names) + 1 and cells[-1] for cells in sample[:-1] or sample):
-        if len({cells[0] for cells in sample}) < len(sample) or separator == ",":
-            raise RiskfitError(
-                f"The rows of {name} have more cells than its header. If decimal commas split them, "
-                "save it with semicolons."
-            )
-        names = ["", *names]  # R leaves its row names without a heading
-    notes = [f"Skipped the text above the header, which is on line {rows[at][1]}."] * any(
-        any(cells) for cells, _ in rows[:at]
-    )
-    notes += [f"Read as {encoding}; --encoding changes that."] * (
-        not options.encoding and not encoding.startswith(("utf", "ascii"))
-    )
-    if len(sample) > 5 and _is_units(sample[0], sample[1:]):
-        at, sample = next(place for place, (cells, _) in enumerate(rows) if cells is sample[0]), sample[1:]
-        notes.append(f"Skipped line {rows[at][1]}, which gives units.")
-    return Layout("utf_8" if encoding == "ascii" else encoding, separator, quote, rows[at][1], names, sample, notes)
+    def unlisted(self) -> list[int]:
+        """The places of the columns without a heading that are empty, or that number or name the rows."""
+        empty = [
+            at
+            for at, heading in enumerate(self.header.cells)
+            if not heading and not any(cell for row in self.sample for cell in row[at : at + 1])
+        ]
+        return [0, *empty] if self.has_row_names else empty
+
+    @property
+    def has_row_names(self) -> bool:
+        names = [row[0] for row in self.sample if row[0] and row != self.header.cells]
+        unique = len(set(names)) == len(names) >= max(0.9 * len(self.sample) - 1, 1)
+        return self.header.cells[0] in ("", "Unnamed: 0") and unique
+
+
+def find_layout(lines: Sequence[Line], name: str, *, guess: bool) -> Layout:
+    """From a sheet's first lines. Without `guess`, the first that is not blank is the header."""
+    filled = [line for line in lines if any(line.cells)]
+    if not filled:
+        raise RiskfitError(f"{name} is empty." if guess else f"{name} has nothing below the lines that were skipped.")
+    at = _header(filled, name) if guess else 0
+    header, above, below = filled[at], filled[:at], filled[at + 1 :]
+    notes = [f"Skipped the text above the header, which is on line {header.number}."] if above else []
+    skip = header.number
+    if len(below) > 5 and _is_units(below[0].cells, [line.cells for line in below[1:]]):
+        skip, below = below[0].number, below[1:]
+        notes.append(f"Skipped line {skip}, which gives units.")
+    sample = [line.cells for line in below]
+    titles = frozenset(cell for line in above for cell in line.cells if cell)
+    return Layout(header, skip, titles, sample, numeric_places(sample, len(header.cells)), notes)
+
+
+def numeric_places(rows: Sequence[list[str]], width: int) -> list[int]:
+    """The columns in which most of the first cells with a value are numbers."""
+    votes: Counter[int] = Counter()
+    for row in rows[:40]:
+        for at, cell in enumerate(row[:width]):
+            votes[at] += 1 if is_figure(cell) else 0 if is_missing(cell) else -1
+    return sorted(at for at, vote in votes.items() if vote > 0)
+
+
+def are_years(cells: Sequence[str], below: Sequence[list[str]] = ()) -> bool:
+    """Whether a row's numbers are years in order, above columns that are not years themselves."""
+    places = [at for at, cell in enumerate(cells) if is_figure(cell)]
+    years = [cells[at] for at in places]
+    if not years or not all(map(_YEAR.fullmatch, years)):
+        return False
+    if years not in (sorted(set(years)), sorted(set(years), reverse=True)):
+        return False
+    under = [row[at] for row in below for at in places if at < len(row) and is_figure(row[at])]
+    like = re.compile(r"\d{4}") if len(years) == 1 else _YEAR
+    return sum(bool(like.fullmatch(cell)) for cell in under) <= (0 if len(years) == 1 else len(under) / 2)
 
 
 def _is_units(row: list[str], rest: list[list[str]]) -> bool:
     """Short words above the numeric columns, and nothing above the others."""
-    numeric = {at for cells in rest for at, cell in enumerate(cells) if _NUMBER.fullmatch(cell)}
-    units = {at: cell for at, cell in enumerate(row) if cell not in (*MISSING, "-")}
-    return bool(units) and all(
-        at in numeric and len(cell) < 16 and not cell.lstrip("+-$€£(.")[:1].isdigit() for at, cell in units.items()
-    )
+    units = {at: cell for at, cell in enumerate(row) if not is_missing(cell)}
+    if not units or not all(len(cell) < 16 and not re.match(r"[-+$€£(.]*\d", cell) for cell in units.values()):
+        return False
+    return all(any(is_figure(cells[at]) for cells in rest if at < len(cells)) for at in units)
 
 
-def _header(rows: list[list[str]], name: str, *, guess: bool) -> int:
-    """The first row that is about as wide as the data."""
-    filled = [at for at, cells in enumerate(rows) if any(cells)]
-    if not filled:
-        raise RiskfitError(f"{name} has nothing below the lines that were skipped.")
-    if not guess:
-        return filled[0]
-    later = filled[len(filled) // 2 :]
-    uses = Counter(place for at in later for place, cell in enumerate(rows[at]) if cell)
+def _size(line: Line) -> int:
+    return sum(map(bool, line.cells))
+
+
+def _figures(line: Line) -> int:
+    return sum(map(is_figure, line.cells))
+
+
+def _header(filled: list[Line], name: str) -> int:
+    """The first line that is about as wide as the data."""
+    later = filled[len(filled) // 2 :][:40]
+    uses = Counter(place for line in later for place, cell in enumerate(line.cells) if cell)
     width = sum(count > len(later) / 4 for count in uses.values())
 
-    def size(at: int) -> int:
-        return sum(map(bool, rows[at]))
+    def is_wide(line: Line) -> bool:
+        if line.cells[0].startswith("#"):  # a comment, unless it is as wide as the table
+            return _size(line) >= width > 2
+        return _size(line) >= max(min(width, 2), width - 1) and not line.cells[0].startswith("sep=")
 
     def numbers(at: int) -> int:
-        return sum(bool(_NUMBER.fullmatch(cell)) for cell in rows[at])
+        return (
+            0 if are_years(filled[at].cells, [line.cells for line in filled[at + 1 : at + 9]]) else _figures(filled[at])
+        )
 
-    wide = [
-        at for at in filled if size(at) >= max(min(width, 2), width - 1) and not rows[at][0].startswith("sep=")
-    ] or filled
-    wide = [at for at in wide if not rows[at][0].startswith("#") or size(at) >= width > 2] or wide
-    first = wide[0]
+    wide = [at for at, line in enumerate(filled) if is_wide(line)] or list(range(len(filled)))
+    first, most = wide[0], max(map(_figures, later))
     for at in wide[1:4]:  # a narrower line above a full one of words is still part of the title
-        if size(first) < size(at) and not numbers(at) and (any(map(numbers, later)) or at > first + 1):
+        apart = filled[at].number > filled[first].number + 1
+        if _size(filled[first]) < _size(filled[at]) and not numbers(at) and (most or apart):
             first = at
-    if numbers(first) == size(first) or (numbers(first) and numbers(first) >= max(map(numbers, later))):
+    if numbers(first) == _size(filled[first]) or (numbers(first) and numbers(first) >= most):
         raise RiskfitError(
-            f"{name} seems to have no header: row {first + 1} holds numbers. Add column names, "
+            f"{name} seems to have no header: row {filled[first].number} holds numbers. Add column names, "
             "or say with --skip where they are."
         )
+    for (size, figures), run in groupby(filled[:first], key=lambda line: (_size(line), _figures(line))):
+        lines = list(run)
+        if size > 1 and figures and len(lines) >= (3 if figures > 1 else 8):  # a few pairs are settings, not a table
+            raise two_tables(name, lines[-1].number, filled[first].number)
     return first
+
+
+def two_tables(name: str, last: int, header: int) -> RiskfitError:
+    """The error for a table that ends on the line `last`, above another with its header on the line `header`."""
+    return RiskfitError(
+        f"{name} has a second table below the first, from line {header}. "
+        f"Read the first with --until {last}, or the second with --skip {header - 1}."
+    )

@@ -2,16 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import codecs
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from riskfit.errors import RiskfitError, choice, unknown, whole
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    sheet: str | int | None = None
+    sheet: str | int | None = None  # or a data frame in an .rda file
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip: int | None = None  # lines above the header
+    until: int | None = None  # the table's last line
     na: Sequence[str] = ()
     dates: str | None = None  # "dmy" or "mdy"
+
+    @staticmethod
+    def checked(given: Mapping[str, Any]) -> ReadOptions:
+        """The options from a user's keywords."""
+        known = [field.name for field in fields(ReadOptions)]
+        for name in given.keys() - known:
+            raise unknown("option for reading", name, known)
+        given = {name: value for name, value in given.items() if value is not None}
+        checks: dict[str, Callable[[Any], Any]] = {
+            "separator": _separator,
+            "decimal": lambda mark: choice("decimal mark", mark, [".", ","]),
+            "encoding": _encoding,
+            "skip": lambda lines: whole("skip", lines, 0, 10**12),
+            "until": lambda line: whole("until", line, 2, 10**12),
+            "na": lambda codes: (str(codes),) if isinstance(codes, str | int | float) else tuple(map(str, codes)),
+            "dates": lambda order: choice("order of dates", order, ["dmy", "mdy"]),
+        }
+        return ReadOptions(**given | {name: check(given[name]) for name, check in checks.items() if name in given})
+
+
+def _separator(given: Any) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(given), str(given))
+    if len(separator) != 1 or not separator.isascii() or separator in '\r\n"\0':
+        raise RiskfitError(f"The separator must be one character, 'tab' or 'space', not {given!r}.")
+    return separator
+
+
+def _encoding(given: Any) -> str:
+    try:
+        "a".encode(given)
+        return codecs.lookup(given).name
+    except (LookupError, TypeError, ValueError):
+        raise RiskfitError(f"Unknown encoding {given!r}. Try utf-8, cp1252 or utf-16.") from None

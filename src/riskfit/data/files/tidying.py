@@ -1,115 +1,280 @@
-"""Rows and columns of a saved table that are not data: blank ones, repeated headers, totals and footnotes."""
+"""The rows below a header that are not data: blank ones, repeated headers, totals, footnotes and other tables."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskfit.data.files.cells import Doubt, convert
-from riskfit.data.files.options import ReadOptions
-from riskfit.errors import RiskfitError
+from riskfit.data.files.layout import Layout, are_years, two_tables
+from riskfit.data.files.spellings import is_figure, is_missing, numbers_among, tidied
+from riskfit.errors import listing
+from riskfit.linalg import Array
 
+OPENING_CELLS = 2_000_000  # the first rows, in which subtotals and a label's other uses are looked for
+MOST_FOOTER_ROWS = 60
 _TOTAL = re.compile(
     r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|gesamt\w*|mean|average|overall)( ?\(.*\))?:?", re.I
 )
+_SUMMARY = re.compile(
+    r"(median|min(imum)?|max(imum)?|s\.?[de]\.?|std?\.? ?(dev\w*|err\w*)?\.?|variance|count|n):?", re.I
+)
 _SUBTOTAL = r"(?i)^\s*(sub-? ?total.*|.+ total|total .+)\s*$"
+_REMARK = re.compile(r"[^\W\d]{2}.*[\s:]|^[#*(]|^\W+$")
 
 
-def is_text(column: Any) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+class Sheet(Protocol):
+    """A file's rows below its header, as text."""
+
+    name: str
+    layout: Layout
+    decimal: str | None  # the mark, if it has been stated or the first rows show it
+
+    @property
+    def notes(self) -> list[str]:
+        """Complete once the rows have been read."""
+
+    def batches(self) -> Iterator[pa.Table]:
+        """Every row, blank ones too, in the same batches each time."""
+
+    def line(self, row: int) -> int:
+        """The line of the file on which a row ends."""
 
 
-def without_blank_rows(table: pa.Table, names: list[str]) -> pa.Table:
-    """Also drops the header where it is repeated, as when files have been joined."""
-    if all(map(is_text, table.columns)):
-        trimmed = [pc.fill_null(pc.utf8_trim_whitespace(column), "") for column in table.columns]
-        for unwanted in ([""] * len(names), names):
-            same = reduce(pc.and_, (pc.equal(column, text) for column, text in zip(trimmed, unwanted, strict=True)))
-            table, trimmed = table.filter(pc.invert(same)), [column.filter(pc.invert(same)) for column in trimmed]
-    elif all(column.null_count for column in table.columns):
-        table = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
-    return table
+class LeftOut(NamedTuple):
+    rows: Array  # increasing, and counted from 0 below the header
+    notes: list[str]
 
 
-def without_footer(table: pa.Table, notes: list[str]) -> pa.Table:
-    """Drops the last rows while they are labelled as totals, or hold one remark and nothing else."""
-    while len(table) > 2:
-        cells = [
-            (column, cell) for column in table.columns if (cell := column[-1].as_py()) is not None and str(cell).strip()
-        ]
-        once = [
-            cell.strip()
-            for column, cell in cells
-            if isinstance(cell, str) and pc.sum(pc.equal(column, cell)).as_py() == 1
-        ]
-        remark = (
-            len(cells) == len(once) == 1
-            and table.num_columns > 1
-            and re.search(r"[^\W\d]{2}.*[\s:]|^[#*(]|^\W+$", once[0])
-        )
-        label = once[0] if remark else next(filter(_TOTAL.fullmatch, once), None)
-        if cells and label is None:
+def rows_left_out(sheet: Sheet, batches: Iterable[pa.Table]) -> LeftOut:
+    """`batches` is one reading of the sheet. It is read again only to check totals."""
+    scan = _Scan(sheet.layout)
+    for batch in batches:
+        scan.add(batch)
+    notes: list[str] = []
+    footer = _footer(scan, notes)
+    _check_one_table(sheet, scan, min(footer, default=scan.n_rows))
+    if scan.repeats:
+        lines = listing(map(sheet.line, scan.repeats[:3]), total=len(scan.repeats))
+        notes.insert(0, f"Left out the header where it is repeated, on line {lines}.")
+    rows = np.unique(np.concatenate([*scan.blanks, scan.repeats, footer]).astype(np.int64))
+    return LeftOut(np.union1d(rows, _sums(sheet, scan, rows, notes)).astype(np.int64), notes)
+
+
+def _where(mask: Any) -> Array:
+    return pc.indices_nonzero(mask).to_numpy().astype(np.int64)
+
+
+def _trimmed(batch: pa.Table, rows: Array) -> list[Any]:
+    return [pc.utf8_trim(pc.utf8_trim_whitespace(column.take(rows)), "\ufeff") for column in batch.columns]
+
+
+def _cells(batch: pa.Table, rows: Array) -> list[list[str]]:
+    return [list(row) for row in zip(*(column.to_pylist() for column in _trimmed(batch, rows)), strict=True)]
+
+
+class _Scan:
+    """What one pass over the rows finds. Nearly all are plain data, so a column or two first narrows the search."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.n_rows = layout, 0
+        self.blanks: list[Array] = []  # with the rows that repeat a title, as each page of a report does
+        self.captions: list[Array] = []  # rows with words in one cell, and nothing else
+        self.repeats: list[int] = []  # of the header
+        self.headers: list[int] = []  # other rows of headings, below a blank row or a caption
+        self.opening: list[pa.Table] = []
+        self.closing: list[tuple[int, pa.Table]] = []  # the last batches, each with its first row
+        self._gap_above = False
+
+    def add(self, batch: pa.Table) -> None:
+        start, room = self.n_rows, OPENING_CELLS // self.layout.width - self.n_rows
+        blank, captions = self._sparse_rows(batch)
+        repeats = self._repeats(batch)
+        gaps = np.concatenate([blank, captions, [-1] * self._gap_above]).astype(np.int64)
+        below = np.setdiff1d(gaps + 1, np.concatenate([gaps, repeats, [len(batch)]]))
+        self.blanks.append(start + blank)
+        self.captions.append(start + captions)
+        self.repeats += (start + repeats).tolist()
+        self.headers += [start + row for row in self._headers(batch, below)]
+        self.opening += [batch.slice(0, room)] if room > 0 else []
+        if len(blank) < len(batch):
+            self.closing = [*self.closing[-1:], (start, batch)]
+        self.n_rows, self._gap_above = start + len(batch), len(batch) - 1 in gaps
+
+    def _sparse_rows(self, batch: pa.Table) -> tuple[Array, Array]:
+        probes = [at for at in range(self.layout.width) if self.layout.header.cells[at]][-2:] or [0]
+        rows = _where(reduce(pc.or_, (pc.less(batch.column(at), "!") for at in probes)))
+        if not len(rows):
+            return rows, rows
+        columns = _trimmed(batch, rows)
+        sizes = sum(pc.not_equal(column, "").to_numpy().astype(np.int32) for column in columns)
+        lone = pc.binary_join_element_wise(*(column.filter(sizes == 1) for column in columns), "")
+        is_title = pc.is_in(lone, pa.array(self.layout.titles, lone.type)).to_numpy()
+        is_words = pc.fill_null(pc.match_substring_regex(tidied(lone, ()), r"\pL{2}"), False).to_numpy()
+        blank = np.concatenate([rows[sizes == 0], rows[sizes == 1][is_title & is_words]])
+        return blank, rows[sizes == 1][is_words & ~is_title]
+
+    def _repeats(self, batch: pa.Table) -> Array:
+        headings = self.layout.header.cells
+        probe = max(range(len(headings)), key=lambda at: (bool(headings[at]), at))
+        column = batch.column(probe)
+        rows = _where(pc.or_(pc.starts_with(column, headings[probe]), pc.starts_with(column, " ")))
+        if not len(rows):
+            return rows
+        same = (pc.equal(own, heading) for own, heading in zip(_trimmed(batch, rows), headings, strict=True))
+        return rows[_where(reduce(pc.and_, same))]
+
+    def _headers(self, batch: pa.Table, rows: Array) -> list[int]:
+        numeric = self.layout.numeric
+        if not len(rows) or not numeric:
+            return []
+        last = batch.column(numeric[-1]).take(rows)
+        rows = rows[_where(pc.match_substring_regex(last, r"^\s*$|^\s*\d{4}\s*$|[^-+.,\d\s]"))]
+
+        def is_header(cells: list[str]) -> bool:
+            over_numbers = [cells[at] for at in numeric if not is_missing(cells[at])]
+            if len(over_numbers) > 2 and are_years(cells, self.layout.sample[:8]):
+                return True
+            return bool(over_numbers) and not any(re.match(r"\W*\d", cell) for cell in over_numbers)
+
+        return [row for row, cells in zip(rows.tolist(), _cells(batch, rows), strict=True) if is_header(cells)]
+
+    def last_rows(self, count: int, left_out: Array) -> list[tuple[int, list[str]]]:
+        """The last rows but for those `left_out`, each with its number."""
+        found: list[tuple[int, list[str]]] = []
+        for start, batch in reversed(self.closing):
+            first = max(len(batch) - count - len(left_out), 0)
+            rows = np.setdiff1d(np.arange(first, len(batch)), left_out - start)[-count:]
+            found[:0] = zip((start + rows).tolist(), _cells(batch, rows), strict=True)
+            if len(found) >= count:
+                break
+        return found[-count:]
+
+    def is_unique(self, row: int, place: int, cell: str) -> bool:
+        """Whether no other of the first rows has this cell. "Average" may be a rating."""
+        opening = pa.concat_tables(self.opening).column(place)
+        return set(_where(pc.equal(pc.utf8_trim_whitespace(opening), cell)).tolist()) <= {row}
+
+
+def _footer(scan: _Scan, notes: list[str]) -> list[int]:
+    """The last rows, while they are remarks or are labelled as summaries."""
+    blanks = np.concatenate([*scan.blanks, scan.repeats]).astype(np.int64)
+    numeric, most = scan.layout.numeric, min(MOST_FOOTER_ROWS, scan.n_rows - len(blanks) - 2)
+    if most <= 0 or _footer_label(scan, *scan.last_rows(1, blanks)[0], True) is None:
+        return []
+    last = scan.last_rows(most, blanks)
+    with_figures = [row for row, cells in last if not numeric or any(is_figure(cells[at]) for at in numeric)]
+    legend_from = min(blanks[blanks > max(with_figures, default=scan.n_rows)], default=scan.n_rows)
+    found: list[tuple[int, str, str]] = []
+    for row, cells in reversed(last):
+        if (label := _footer_label(scan, row, cells, row > legend_from)) is None:
             break
-        notes += [f"Left out the {'remark' if remark else 'summary row'} {label[:40]!r} at the end."] if label else []
-        table = table.slice(0, len(table) - 1)
-    return table
+        found.append((row, *label))
+    while found and _SUMMARY.fullmatch(found[-1][2]) and not any(_TOTAL.fullmatch(own[2]) for own in found):
+        found.pop()  # Max is also a name
+    notes += [f"Left out the {kind} {label[:40]!r} at the end." for _, kind, label in found[:4]]
+    notes += [f"Left out {len(found) - 4} more such rows."] if len(found) > 4 else []
+    return [row for row, _, _ in found]
 
 
-def without_sums(table: pa.Table, notes: list[str]) -> pa.Table:
-    """Drops subtotals, and an unlabelled last row that adds up the others."""
-    numeric = [
-        column for column in table.columns if pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    ]
-    if not numeric or len(table) < 5:
-        return table
-    if len(table) < 200_000:
-        marked = [
-            pc.fill_null(pc.match_substring_regex(column, _SUBTOTAL), False)
-            for column in table.columns
-            if is_text(column)
-        ]
-        rows = np.flatnonzero(reduce(pc.or_, marked).to_numpy()) if marked else np.empty(0, int)
-        runs = list(zip(np.r_[0, rows + 1].tolist(), rows.tolist(), strict=False))
-        if runs and any(all(_adds_up(column, start, row) for start, row in runs) for column in numeric):
+def _footer_label(scan: _Scan, row: int, cells: list[str], set_apart: bool) -> tuple[str, str] | None:
+    filled = [(place, cell) for place, cell in enumerate(cells) if cell and (place == 0 or not is_missing(cell))]
+    for place, cell in filled:
+        if (_TOTAL.fullmatch(cell) or _SUMMARY.fullmatch(cell)) and scan.is_unique(row, place, cell):
+            return "summary row", cell
+    if not filled or len(cells) == 1:
+        return None
+    if set_apart and not any(is_figure(cells[at]) for at in scan.layout.numeric):
+        return "remark", filled[0][1]
+    is_remark = sum(map(bool, cells)) == 1 and _REMARK.search(filled[0][1]) and not is_missing(filled[0][1])
+    return ("remark", filled[0][1]) if is_remark and scan.is_unique(row, *filled[0]) else None
+
+
+def _check_one_table(sheet: Sheet, scan: _Scan, end: int) -> None:
+    """Files that were joined repeat their header. With a caption, or other headings, it is another table."""
+    blanks, captions = (np.concatenate([np.empty(0, np.int64), *own]) for own in (scan.blanks, scan.captions))
+    gaps = np.union1d(blanks, captions)
+    # Captions that divide one table into sections start at its top. Among few columns, they are rows with gaps.
+    sections = sheet.layout.width < 3 or not len(captions) or np.isin(np.arange(captions[0]), blanks).all()
+    uncaptioned = [] if sections or len(blanks) > 20 else np.setdiff1d(captions + 1, gaps).tolist()
+    for row in sorted({*scan.repeats, *scan.headers, *uncaptioned}):
+        first = row
+        while (at := np.searchsorted(gaps, first - 1)) < len(gaps) and gaps[at] == first - 1:
+            first -= 1
+        if first in (0, row) or row >= end:
+            continue
+        is_caption = np.isin(np.arange(first, row), captions)
+        after_blank = not is_caption.all() and (row in scan.headers or is_caption[-1])
+        if is_caption.any() if row in scan.repeats else after_blank:
+            raise two_tables(sheet.name, sheet.line(first - 1), sheet.line(row))
+
+
+def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array:
+    """Subtotals that add up, or else an unlabelled last row that is the sum of the others."""
+    layout = sheet.layout
+    if not layout.numeric or scan.n_rows - len(left_out) < 5:
+        return np.empty(0)
+    opening = pa.concat_tables(scan.opening)
+    labelled = [at for at in range(layout.width) if at == 0 or at not in layout.numeric]
+    places = [at for at in labelled if pc.any(_is_subtotal(pc.unique(opening.column(at)))).as_py()]
+    if places:
+        rows, stated, sums = _running_sums(sheet, left_out, places, -1)
+        if len(rows) and _agree(stated, sums).all(axis=0).any():
             notes.append(f"Left out {len(rows):,} subtotal rows.")
-            return table.take(np.delete(np.arange(len(table)), rows))
-    filled = [column for column in numeric if column[-1].is_valid]
-    has_gaps = any(not column[-1].is_valid for column in table.columns)
-    if filled and (has_gaps or len(filled) > 1) and all(_adds_up(column, 0, len(table) - 1) for column in filled):
-        notes.append("Left out the last row, which is the sum of the others.")
-        return table.slice(0, len(table) - 1)
-    return table
+            return rows
+    row, cells = scan.last_rows(1, left_out)[0]
+    filled = [at for at in layout.numeric if is_figure(cells[at])]
+    if not filled or (len(filled) == 1 and not any(map(is_missing, cells))) or not _could_be_sums(sheet, cells, filled):
+        return np.empty(0)
+    rows, stated, sums = _running_sums(sheet, left_out, [], row)
+    if not _agree(stated, sums)[0, np.isin(layout.numeric, filled)].all():
+        return np.empty(0)
+    notes.append("Left out the last row, which is the sum of the others.")
+    return rows
 
 
-def _adds_up(column: Any, start: int, row: int) -> bool:
-    total, stated = pc.sum(column[start:row]).as_py(), column[row].as_py()
-    return bool(total and stated and abs(total - stated) <= 1e-4 * abs(total))
+def _is_subtotal(cells: Any) -> Any:
+    return pc.match_substring_regex(cells, _SUBTOTAL)
 
 
-def tidy(
-    table: pa.Table, names: list[str], name: str, options: ReadOptions, decimal: str | None, notes: list[str]
-) -> tuple[pa.Table, dict[str, str]]:
-    """The table as data, and why each column that can be read in two ways cannot be used."""
-    if any(pa.types.is_binary(column.type) for column in table.columns):
-        raise RiskfitError(f"{name} changes its encoding part of the way through. Name the right one with --encoding.")
-    table = without_footer(without_blank_rows(table, names), notes)
-    kept, doubts = [], {}
-    for at, (heading, column) in enumerate(zip(names, table.columns, strict=True)):
-        heading = " ".join(heading.split())
-        try:
-            column = convert(heading, column, options, decimal, notes) if is_text(column) else column
-        except Doubt as doubt:
-            doubts[heading] = str(doubt)
-        if not heading or heading == "Unnamed: 0":
-            if column.null_count == len(column):
-                continue
-            if at == 0 and pc.count_distinct(column).as_py() == len(column):
-                notes.append("Left out the first column, which has no heading and numbers or names the rows.")
-                continue
-        kept.append((heading or f"column {at + 1}", column))
-    return without_sums(pa.table([column for _, column in kept], [heading for heading, _ in kept]), notes), doubts
+def _numbers(sheet: Sheet, cells: Any) -> Array:
+    return numbers_among(tidied(cells, ()), sheet.decimal or ".").to_numpy(zero_copy_only=False)
+
+
+def _could_be_sums(sheet: Sheet, cells: list[str], places: list[int]) -> bool:
+    """Sums are mostly larger than the first rows' values. This spares a second reading of nearly every file."""
+    places = places[:20]
+    rows = [cells, *(row for row in sheet.layout.sample[:20] if len(row) > places[-1] and row != cells)]
+    sizes = np.abs(_numbers(sheet, pa.array([row[at] for row in rows for at in places]))).reshape(len(rows), -1)
+    return len(sheet.layout.sample) < 100 or 2 * (sizes[0] > np.nan_to_num(sizes[1:]).max(axis=0)).sum() > len(places)
+
+
+def _running_sums(sheet: Sheet, left_out: Array, places: list[int], last: int) -> tuple[Array, Array, Array]:
+    """The row `last` and those labelled as subtotals at `places`; their numbers; and the sums of the rows between."""
+    rows: list[int] = []
+    stated, sums, start, carried = [], [], 0, np.zeros(len(sheet.layout.numeric))
+    for batch in sheet.batches():
+        numbers = np.arange(start, start + len(batch))
+        kept, marked = ~np.isin(numbers, left_out), numbers == last
+        for at in places:
+            marked |= _is_subtotal(batch.column(at)).to_numpy()
+        values = np.column_stack([_numbers(sheet, batch.column(at)) for at in sheet.layout.numeric])
+        values = np.where(np.isfinite(values) & kept[:, None], values, 0.0)
+        first = 0
+        for row in np.flatnonzero(marked & kept).tolist():
+            rows.append(start + row)
+            stated.append(values[row])
+            sums.append(carried + values[first:row].sum(axis=0))
+            first, carried = row + 1, 0 * carried
+        start, carried = start + len(batch), carried + values[first:].sum(axis=0)
+    return np.array(rows), np.array(stated), np.array(sums)
+
+
+def _agree(stated: Array, sums: Array) -> Array:
+    """To within the rounding of a printed total."""
+    return (sums != 0) & (np.abs(stated - sums) <= 1e-4 * np.abs(sums))

@@ -8,7 +8,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -18,13 +18,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_NOT_WRITTEN = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".dta", ".json", ".feather", ".arrow", ".zip", ".bz2", ".xz")
+_NOT_WRITTEN = (
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".dta", ".sav", ".sas7bdat", ".xpt", ".rds", ".rda"),
+    *(".json", ".feather", ".arrow", ".zip", ".bz2", ".xz"),
+)
 # What a spreadsheet takes for the start of a formula, unless the whole cell is a plain number.
 _FORMULA = r"^(?![-+]?\d+\.?\d*$)(?=[\t\r]|\s*[-=+@])"
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
     """Where `path` leads, if a file can be written there."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise RiskfitError(f"The path of a file to write is needed, not {path!r:.60}.")
     target = Path(os.path.realpath(os.path.expanduser(path)))
     if os.path.isdir(target):
         raise RiskfitError(f"Cannot write {path}: it is a folder. Give the name of a file.")
@@ -43,19 +48,22 @@ def _is_device(path: str | os.PathLike[str]) -> bool:
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path to write to. It replaces `path` if the block ends normally, and is removed otherwise."""
     target = check_writable(path)
-    if _is_device(path):  # a pipe is written to, never replaced
-        yield Path(path)
-        return
-    temporary = target.with_name(f".{secrets.token_hex(6)}.part{target.suffix}")
+    temporary = target.with_name(f".{secrets.token_hex(6)}.part{target.suffix[:20]}")
     try:
+        if _is_device(path):  # a pipe is written to, never replaced
+            yield Path(path)
+            return
         yield temporary
         if target.exists():
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise RiskfitError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
@@ -115,6 +123,9 @@ def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> int:
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
         for table in tables:
-            writer.write_table(table.cast(first.schema))
+            try:
+                writer.write_table(table.cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise RiskfitError(f"A column changes its type along the rows ({error}). Write CSV instead.") from None
             n_rows += len(table)
     return n_rows

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from riskfit import expressions
+from riskfit.data.columns import LABEL_KINDS
+from riskfit.data.labels import folded, label_codes, looks_numeric
 from riskfit.data.summing import Span
-from riskfit.data.table import Table, folded
+from riskfit.data.table import Table
 from riskfit.errors import Diagnostic, RiskfitError, listing, unknown
 from riskfit.expressions import FUNCTIONS, Call, Name, Node, Number, Operation, Text, render
 from riskfit.expressions.evaluation import check
 from riskfit.expressions.settings import call_checked, constant
 from riskfit.linalg import Array
-from riskfit.strategies.census import looks_numeric, numbers_as_text, ordered_labels, too_many_levels
+from riskfit.strategies.census import numbers_as_text, present_labels, too_many_levels
 from riskfit.strategies.design import MOST_COLUMNS, is_constant
 from riskfit.strategies.formula import bases
 from riskfit.strategies.rows import UsedRows
@@ -93,7 +95,7 @@ def plan_atom(node: Node, head: Table) -> Atom:
         first = call_checked(_first_levels, label, *settings, **{name: constant(value) for name, value in node.options})
         return Atom(label, (plain_tree(node.operands[0], learnt=()),), True, first)
     tree = plain_tree(node)
-    return Atom(label, (tree,), isinstance(tree, Name) and head[tree.name].kind in ("text", "category"))
+    return Atom(label, (tree,), isinstance(tree, Name) and head[tree.name].kind in LABEL_KINDS)
 
 
 def _is_list(node: Node) -> bool:
@@ -116,16 +118,17 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
     tree = atom.trees[0]
     kind = rows.source.head[tree.name].kind if isinstance(tree, Name) else "number"
     mass: dict[str, float] = {}
-    for label in ordered_labels(totals, kind):
+    for label in rows.in_order(tree, present_labels(totals)):
         mass[str(label)] = mass.get(str(label), 0.0) + totals[label]
     if len(mass) > MOST_COLUMNS:
         raise too_many_levels(atom.label)
-    absent = [level for level in atom.levels if level not in mass]
-    if absent:
-        raise unknown(f"level of {atom.label}:", absent[0], mass)
-    levels = tuple(dict.fromkeys([*atom.levels, *mass]))
+    found = tuple(mass)
+    first = label_codes(atom.levels, found)
+    if (first < 0).any():
+        raise unknown(f"level of {atom.label}:", atom.levels[first.argmin()], mass)
+    levels = tuple(dict.fromkeys([*(found[at] for at in first), *found]))
     shares = np.array([mass[level] for level in levels]) / sum(mass.values())
-    implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "text"
+    implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "label"
     spelt = rows.source.head[atom.label].labels if implicit else None
     doubts = _doubts(atom.label, levels, shares, spelt)
     if len(mass) == n > 20:

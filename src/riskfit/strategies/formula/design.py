@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from riskfit import expressions
-from riskfit.data.columns import Column
+from riskfit.data.columns import LABEL_KINDS, Column
 from riskfit.data.matrix import DenseMatrix, dense_block_rows
 from riskfit.data.sparse import Codes, SparseMatrix, sparse_block_rows
 from riskfit.data.summing import Span
@@ -19,7 +19,7 @@ from riskfit.errors import Diagnostic, RiskfitError, listing
 from riskfit.expressions import Call, Name, Node
 from riskfit.linalg import Array
 from riskfit.strategies.census import tally
-from riskfit.strategies.design import CellTerm, ColumnGroup, Design, Encoded, FactorCoding, label_codes, same_term
+from riskfit.strategies.design import CellTerm, ColumnGroup, Design, Encoded, FactorCoding, same_term
 from riskfit.strategies.formula import grammar
 from riskfit.strategies.formula.atoms import Atom, is_learnt, learn_factor, learn_scalars, plain_tree, plan_atom
 from riskfit.strategies.formula.coding import Layout, Term, lay_out, term_label
@@ -32,16 +32,17 @@ SPARSE_FROM_COLUMNS = 24
 
 def plan_formula(text: str, head: Table, reserved: Collection[str], *, intercept: bool = True) -> FormulaDesign:
     """A design that has yet to learn from its rows. A dot leaves out the outcome and the `reserved` columns."""
-    response, parser = grammar.split(text, head.names)
+    response, parser = grammar.split(text, (*head.names, *head.headings.unlisted))
     if isinstance(response, Call) and response.function == "cbind":
         raise RiskfitError("For events out of trials, make the outcome their ratio and pass the trials as counts=.")
     response = plain_tree(response, learnt=())
     if not expressions.names(response):
         raise RiskfitError(f"The outcome {expressions.render(response)} names no column.")
-    taken = {head[name].name for name in (*expressions.names(response), *reserved)}
+    taken = {head.headings.resolve(name) for name in (*expressions.names(response), *reserved)}
     formula = grammar.read_terms(response, parser, [name for name in head.names if name not in taken])
     for name in (name for part in formula.removed for name in expressions.names(part)):
-        head[name]
+        head.headings.resolve(name)
+    head.expect([*taken, *_inputs([part for term in formula.terms for part in term] + list(formula.offsets))])
     if (response,) in formula.terms:
         raise RiskfitError(f"The outcome {expressions.render(response)} is also a predictor. Remove it from the right.")
     return plan_terms(" ".join(text.split()), formula._replace(intercept=formula.intercept and intercept), head)
@@ -54,7 +55,7 @@ def plan_terms(description: str, formula: grammar.Formula, head: Table) -> Formu
     inputs = _inputs([tree for atom in atoms for tree in atom.trees] + list(offsets))
     as_labels = {atom.trees[0].name for atom in atoms if atom.is_factor and isinstance(atom.trees[0], Name)}
     kinds = {name: head[name].kind for name in inputs}
-    labelled = {name: None for name in inputs if name in as_labels or kinds[name] in ("text", "category")}
+    labelled = {name: None for name in inputs if name in as_labels or kinds[name] in LABEL_KINDS}
     return FormulaDesign(
         description=description,
         response=formula.response,
@@ -99,6 +100,10 @@ class FormulaDesign(Design):
     @cached_property
     def predictors(self) -> tuple[str, ...]:
         return _inputs([tree for atom in self.atoms for tree in atom.trees])
+
+    @property
+    def trees(self) -> tuple[Node, ...]:
+        return (*super().trees, *(tree for atom in self.atoms for tree in atom.trees))
 
     @cached_property
     def _factor_terms(self) -> list[Term]:
@@ -187,8 +192,7 @@ class FormulaDesign(Design):
         if not atom.is_factor:
             values = [self.evaluate(tree, table) for tree in atom.trees]
             return values[0][None] if atom.basis is None else atom.basis.columns(*values).T
-        own, labels = self._factor_column(atom, table).coded()
-        lookup = label_codes(labels, atom.levels)
+        own, labels, lookup = self._factor_column(atom, table).among(atom.levels)
         codes = own.astype(np.int32) if np.array_equal(lookup, np.arange(len(lookup))) else lookup.take(own)
         if unseen == "error" and lookup.min() < 0 and codes.min() < 0:
             new = [repr(labels[code]) for code in np.unique(own[codes < 0])]

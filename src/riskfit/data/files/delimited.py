@@ -1,0 +1,272 @@
+"""A text file's rows: its encoding, its separator, and lines that are longer or shorter than the header."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from riskfit.data.files.failures import reading
+from riskfit.data.files.layout import SAMPLE_LINES, Layout, Line, find_layout, numeric_places
+from riskfit.data.files.options import ReadOptions
+from riskfit.data.files.spellings import decimal_mark, is_figure, without_flags
+from riskfit.errors import RiskfitError, listing
+
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+DETECTED_BYTES = 4_000_000
+SAMPLE_CHARACTERS = 1 << 18
+BATCH_ROWS, BATCH_BYTES = 131_072, 20_000_000
+
+
+class DelimitedSheet:
+    """A `Sheet` of a CSV file or the like."""
+
+    def __init__(self, name: str, open_bytes: Callable[[], Any], options: ReadOptions, *, whole: bool) -> None:
+        """`open_bytes` gives a new Arrow stream each time. With `whole`, the rows are parsed once and kept."""
+        self.name, self._open, self._options, self._whole = name, open_bytes, options, whole
+        self._table: pa.Table | None = None
+        self._short: dict[int, None] = {}
+        with reading(name):
+            self._encoding = options.encoding or self._detected_encoding()
+            lines = self._first_lines()
+            self._separator, self._quote = _dialect(lines, options.separator)
+            rows = [
+                Line(number, [cell.strip() for cell in row]) for number, row in self._split(lines, options.skip or 0)
+            ]
+            self.layout = self._with_row_names(find_layout(rows, name, guess=options.skip is None))
+            shown = decimal_mark(cell for row in self.layout.sample for cell in row[:200])
+        self.decimal = options.decimal or shown or ("." if self._separator == "," else None)
+        # Arrow knows neither runs of spaces, nor a space before a quotation mark, nor line numbers.
+        spaced = self._separator == " " or any(f"{self._separator} {self._quote}" in line for line in lines)
+        self._suits_arrow = not spaced and options.until is None
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self.layout.notes)
+        if self._encoding == "cp1252" and not self._options.encoding:
+            notes.append("Read as cp1252; --encoding changes that.")
+        if self._short:
+            notes.append(f"Line {listing(self._short, most=4)} has too few cells; the last ones were taken as missing.")
+        return notes
+
+    def _detected_encoding(self) -> str:
+        import chardet
+
+        with self._open() as stream:
+            start = stream.read(DETECTED_BYTES)
+        found = chardet.detect(start, max_bytes=DETECTED_BYTES, include_encodings=ENCODINGS, compat_names=False)
+        if found["encoding"] is None:
+            raise RiskfitError(
+                f"{self.name} is not text: it has NUL bytes or other control characters. "
+                "If it is text all the same, name its encoding with --encoding."
+            )
+        return "utf-8" if found["encoding"] in ("ascii", "utf-8-sig") else found["encoding"]
+
+    def _lines(self, skip: int) -> Iterator[str]:
+        with io.TextIOWrapper(self._open(), self._encoding, newline="") as text:
+            for number, line in enumerate(islice(text, skip, self._options.until), skip + 1):
+                if "\0" in line:
+                    raise RiskfitError(
+                        f"Line {number} of {self.name} has a NUL byte, as a damaged file does. "
+                        "Copy it again, or if it is UTF-16, say so with --encoding."
+                    )
+                yield line.removeprefix("\ufeff")
+
+    def _first_lines(self) -> list[str]:
+        lines, size = [], 0
+        for line in islice(self._lines(self._options.skip or 0), SAMPLE_LINES):
+            lines.append(line)
+            size += len(line)
+            if size > SAMPLE_CHARACTERS and len(lines) >= 12:
+                break
+        return lines
+
+    def _split(self, lines: Any, skip: int) -> Iterator[tuple[int, list[str]]]:
+        """Each row, with the line on which it ends."""
+        if self._separator == " ":
+            lines = (line.strip().replace("\t", " ") for line in lines)
+        reader = csv.reader(lines, delimiter=self._separator, quotechar=self._quote, skipinitialspace=True)
+        try:
+            for row in reader:
+                yield skip + reader.line_num, row
+        except csv.Error as error:
+            raise RiskfitError(
+                f"Cannot read {self.name} at line {skip + reader.line_num}: {error}. Check its quotation marks."
+            ) from None
+
+    def _with_row_names(self, layout: Layout) -> Layout:
+        """R and pandas leave their row names without a heading."""
+        sample = layout.sample
+        if not sample or not all(len(row) == layout.width + 1 and row[-1] for row in sample[:-1] or sample):
+            return layout
+        names = [row[0] for row in sample]
+        if len(set(names)) < len(names) or (self._separator == "," and any(map(is_figure, names))):
+            raise RiskfitError(
+                f"The rows of {self.name} have more cells than its header. If decimal commas split them, "
+                "save it with semicolons."
+            )
+        header = layout.header._replace(cells=["", *layout.header.cells])
+        return replace(layout, header=header, numeric=numeric_places(sample, layout.width + 1))
+
+    def line(self, row: int) -> int:
+        with reading(self.name):
+            return next(islice(self._split(self._lines(self.layout.skip), self.layout.skip), row, None))[0]
+
+    def batches(self) -> Iterator[pa.Table]:
+        with reading(self.name):
+            if not self._whole:
+                yield from self._checked(_gathered(self._small_batches()))
+                return
+            if self._table is None:
+                self._table = pa.concat_tables([self._empty(), *self._checked(self._at_once())])
+            yield self._table
+
+    def _empty(self) -> pa.Table:
+        return pa.table({str(at): pa.array([], pa.string()) for at in range(self.layout.width)}).slice(0, 0)
+
+    def _arrow_options(self) -> dict[str, Any]:
+        places = [str(at) for at in range(self.layout.width)]
+        return {
+            "read_options": pyarrow.csv.ReadOptions(
+                skip_rows=self.layout.skip, column_names=places, encoding=self._encoding
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=self._separator, quote_char=self._quote, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+        }
+
+    def _at_once(self) -> Iterator[pa.Table]:
+        try:
+            if self._suits_arrow:
+                with self._open() as stream:
+                    return iter([pyarrow.csv.read_csv(stream, **self._arrow_options())])
+        except pa.ArrowInvalid:
+            pass  # some line is uneven
+        return self._small_batches()
+
+    def _small_batches(self) -> Iterator[pa.Table]:
+        """By Arrow up to the first block with an uneven line, and by Python from there."""
+        done = 0
+        try:
+            if self._suits_arrow:
+                with self._open() as stream:
+                    for batch in pyarrow.csv.open_csv(stream, **self._arrow_options()):
+                        yield pa.Table.from_batches([batch])
+                        done += len(batch)
+                return
+        except pa.ArrowInvalid:
+            pass
+        rows, names = self._even_rows(done), self._empty().column_names
+        while some := list(islice(rows, max(200_000 // len(names), 1))):
+            yield pa.table([pa.array(cells, pa.string()) for cells in zip(*some, strict=True)], names)
+
+    def _even_rows(self, first: int) -> Iterator[list[str]]:
+        """The rows from this one on, each with as many cells as the header."""
+        width, last, cut_short = self.layout.width, "", None
+
+        def lines() -> Iterator[str]:
+            nonlocal last
+            for line in self._lines(self.layout.skip):
+                last = line
+                yield line
+
+        for number, row in islice(self._split(lines(), self.layout.skip), first, None):
+            is_short = 1 < len(row) < width and any(row)
+            # Between spaces, nothing shows which cell is the missing one.
+            if any(cell.strip() for cell in row[width:]) or (is_short and self._separator == " "):
+                raise self._misfit(number)
+            if is_short:
+                self._short[number] = None
+            cut_short = number if is_short and re.search(r"\d[^\r\n]{0,2}\Z", last) else None
+            yield row[:width] + [""] * (width - len(row))
+        if cut_short is not None:
+            raise RiskfitError(
+                f"{self.name} ends in the middle of line {cut_short}, as if it were cut short. Copy it again, "
+                "or delete that line."
+            )
+
+    def _misfit(self, number: int) -> RiskfitError:
+        return RiskfitError(
+            f"Line {number} of {self.name} does not fit the header's {self.layout.width} columns. Check its "
+            "separators and quotation marks. If the table ends above it, give its last line with --until."
+        )
+
+    def _checked(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        start, is_eurostat = 0, "\\time" in self.layout.header.cells[0].lower()
+        for batch in batches:
+            for column in filter(_has_control_characters, batch.columns):
+                if pc.any(pc.match_substring(column, "\0")).as_py():
+                    self.line(start + len(batch) - 1)  # raises at the line
+                rows = pc.indices_nonzero(pc.match_substring_regex(column, rf"[\r\n].*\x{ord(self._separator):02x}"))
+                for row, cell in zip(rows.to_pylist(), column.take(rows).to_pylist(), strict=True):
+                    if self._has_swallowed_rows(cell):
+                        raise self._misfit(self.line(start + row - 1) + 1 if start + row else self.layout.skip + 1)
+            start += len(batch)
+            yield pa.table(list(map(without_flags, batch.columns)), batch.column_names) if is_eurostat else batch
+
+    def _has_swallowed_rows(self, cell: str) -> bool:
+        """A stray quotation mark takes in the lines up to the next one."""
+        rows = [line.split(self._separator) for line in cell.splitlines()[1:]]
+        fitting = [row for row in rows if len(row) == self.layout.width]
+        if not self.layout.numeric:
+            return len(fitting) > 20
+        return any(all(is_figure(row[at].strip()) for at in self.layout.numeric) for row in fitting)
+
+
+def _has_control_characters(column: pa.ChunkedArray) -> bool:
+    texts = (chunk.buffers()[2] for chunk in column.chunks)
+    return any(np.frombuffer(text, np.uint8).min(initial=32) <= ord("\r") for text in texts if text is not None)
+
+
+def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    waiting: list[pa.Table] = []
+    rows = size = 0
+    for table in tables:
+        waiting.append(table)
+        rows, size = rows + len(table), size + table.get_total_buffer_size()
+        if rows >= BATCH_ROWS or size > BATCH_BYTES:
+            yield pa.concat_tables(waiting)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield pa.concat_tables(waiting)
+
+
+def _dialect(lines: list[str], stated: str | None) -> tuple[str, str]:
+    """The separator, which is " " for any run of spaces and tabs, and the quotation mark."""
+    import clevercsv
+
+    body = [line for line in lines if line.strip() and not line.startswith(("#", "sep="))][:40]
+    if not body:
+        return stated or ",", '"'
+    found = clevercsv.Sniffer().sniff("".join(body)[:20_000], delimiters=[stated] if stated else list(",;\t|"))
+    quote = "'" if getattr(found, "quotechar", "") == "'" and body[0].lstrip().startswith("'") else '"'
+    separator = getattr(found, "delimiter", "")
+    tabs = {line.count("\t") for line in body}
+    if stated or (len(tabs) == 1 and 0 not in tabs):  # whatever commas its cells hold
+        return stated or "\t", quote
+    return " " if _is_apart_by_spaces(body, separator, quote) else separator or ",", quote
+
+
+def _is_apart_by_spaces(lines: list[str], separator: str, quote: str) -> bool:
+    """Whether spaces split a line of headings and the lines below it alike, where the separator does not."""
+    rows = list(csv.reader((" ".join(line.split()) for line in lines), delimiter=" ", quotechar=quote))
+    later = rows[len(rows) // 2 :]
+    width, uses = Counter(map(len, later)).most_common(1)[0]
+    if width < 2 or uses < len(later) / 2 or not any(len(row) == width and any(map(is_figure, row)) for row in later):
+        return False
+    if separator == "\t":  # tabs that only line the cells up vary in number
+        return uses == len(later) and len({line.count("\t") for line in lines[len(lines) // 2 :]}) > 1
+    # A decimal comma splits the rows, but not their header.
+    first_row = next(at for at, row in enumerate(rows) if len(row) == width and any(map(is_figure, row)))
+    return not separator or (first_row > 0 and separator not in lines[first_row - 1])

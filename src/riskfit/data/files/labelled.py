@@ -1,0 +1,79 @@
+"""Stata, SPSS and SAS files, whose numbers may have labels and declared codes for a missing value."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskfit.data.files.spellings import without
+from riskfit.data.labels import plain_label
+from riskfit.data.typed import is_text, typed_vector
+
+_STARTS = {
+    b"<stata_dta>": "dta",
+    b"$FL2": "sav",
+    b"$FL3": "sav",
+    b"HEADER RECORD*******LIB": "xport",
+    bytes(12) + b"\xc2\xea\x81\x60": "sas7bdat",
+}
+_SUFFIXES = {".dta": "dta", ".por": "por"}  # these may start with anything
+_MONTHS = {"m": 1, "q": 3, "h": 6, "y": 12}  # in each of Stata's periods
+
+
+def labelled_format(name: str, start: bytes) -> str | None:
+    """pyreadstat's name for the format of a file that has this name and these first bytes, if it is one of its."""
+    found = next((kind for mark, kind in _STARTS.items() if start.startswith(mark)), None)
+    return found or _SUFFIXES.get(Path(name).suffix.lower())
+
+
+def read_labelled(name: str, content: Any, kind: str, encoding: str | None) -> pa.Table:
+    """The file's columns. A SAS file's labels are in a catalogue of the same name beside it."""
+    import pyreadstat
+
+    options: dict[str, Any] = {} if encoding is None or kind == "por" else {"encoding": encoding}
+    columns, about = getattr(pyreadstat, f"read_{kind}")(io.BytesIO(content), output_format="dict", **options)
+    labels = about.variable_value_labels
+    if kind == "sas7bdat" and (catalogue := Path(name).expanduser().with_suffix(".sas7bcat")).is_file():
+        formats = pyreadstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
+        labels = {heading: formats.get(own, {}) for heading, own in about.variable_to_label.items()}
+    arrays = []
+    for heading, cells in columns.items():
+        values = pa.array(typed_vector(heading, cells).values, from_pandas=True)
+        if is_text(values.type):
+            values = without(values, pc.equal(values, ""))
+        elif kind == "dta":
+            values = _stata_periods(values, about.original_variable_types.get(heading) or "")
+        stored = about.readstat_variable_types.get(heading, "")
+        values = values.cast(pa.int64()) if stored.startswith("int") and values.type == pa.float64() else values
+        arrays.append(with_labels(values, labels.get(heading, {})))
+    return pa.table(arrays, list(columns))
+
+
+def _stata_periods(values: Any, shown_as: str) -> Any:
+    """Weeks, months, quarters and half years are counted from 1960, and become the dates on which they start."""
+    period = re.match(r"%-?t([wmqhy])", shown_as)
+    if period is None or values.type != pa.float64():
+        return values
+    counts = values.fill_null(0).to_numpy().astype(np.int64) - (1960 if period[1] == "y" else 0)
+    months, days = (counts // 52 * 12, counts % 52 * 7) if period[1] == "w" else (counts * _MONTHS[period[1]], 0)
+    starts = (np.datetime64("1960-01") + months).astype("datetime64[D]") + days
+    return without(pa.array(starts.astype("datetime64[s]")), values.is_null())
+
+
+def with_labels(values: Any, labels: Mapping[Any, str]) -> Any:
+    """Labels in the order of their codes, if every value has one. Age with "97 or older" stays a number."""
+    present = pc.unique(values.drop_null()).to_pylist() if labels else []
+    if not present or not all(code in labels for code in present):
+        return values
+    codes = sorted(code for code in labels if isinstance(code, str) == isinstance(present[0], str))
+    uses = Counter(labels[code] for code in codes)
+    levels = [labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({plain_label(code)})" for code in codes]
+    return pa.DictionaryArray.from_arrays(pc.index_in(values, pa.array(codes).cast(values.type)), levels, ordered=True)

@@ -1,0 +1,149 @@
+"""Any library's data frame as a `Table`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from riskfit.data.columns import Column, column_of, to_column
+from riskfit.data.pairing import check_same_index, index_of
+from riskfit.data.table import Headings, Table
+from riskfit.data.typed import Typed, is_text, typed_vector
+from riskfit.errors import RiskfitError
+
+
+def is_dask(data: Any) -> bool:
+    """Whether this is one of Dask's lazy collections, which narwhals leaves to another package."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def is_frame(data: Any) -> bool:
+    """Whether `table_of` takes this."""
+    if isinstance(data, np.ndarray | list | tuple | pd.Series) or is_dask(data):
+        return False
+    if isinstance(data, pd.DataFrame | Mapping | pa.Table | pa.RecordBatch):
+        return True
+    import narwhals
+
+    return isinstance(narwhals.from_native(data, pass_through=True), narwhals.DataFrame)
+
+
+def table_of(frame: Any) -> Table:
+    """View a pandas frame, an Arrow table or batch, a dict of vectors, or any other frame that narwhals knows."""
+    if isinstance(frame, pd.DataFrame):
+        return _pandas_table(frame)
+    if isinstance(frame, Mapping):
+        return _dict_table(frame)
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return arrow_table(frame)
+    if not is_frame(frame):
+        raise RiskfitError(
+            f"The data must be a pandas, Polars or Arrow table or a dict of columns, not {type(frame).__name__}."
+        )
+    import narwhals
+
+    known = narwhals.from_native(frame, eager_only=True)
+    if not known.implementation.is_polars():
+        return arrow_table(known.to_arrow())
+    native = known.to_native()
+    return Table.of(Headings(known.columns), len(known), lambda name: to_column(name, native[name]))
+
+
+def _pandas_table(frame: pd.DataFrame) -> Table:
+    keys = {str(key): key for key in frame.columns.tolist()}
+    levels = {str(level): level for level in frame.index.names if level is not None}
+    from_file = frame.attrs.get("riskfit")
+
+    def read(name: str) -> Column:
+        typed = typed_vector(name, frame[keys[name]] if name in keys else frame.index.get_level_values(levels[name]))
+        return column_of(name, _as_read(name, typed, from_file[name]) if name in (from_file or ()) else typed)
+
+    headings = Headings(map(str, frame.columns.tolist()), levels, any_case=from_file is not None)
+    return Table.of(headings, len(frame), read, labels=frame.index)
+
+
+def _as_read(name: str, typed: Typed, said: Mapping[str, Any]) -> Typed:
+    """A column of a frame from `rf.read` means what it meant in the file, for as long as it is left as text."""
+    notes = tuple(said["notes"])
+    if isinstance(typed.values, np.ndarray) or not is_text(typed.values.type):
+        return typed._replace(notes=notes)
+    if said["is_id"]:
+        try:
+            return Typed(typed.values.cast(pa.float64()), written=lambda: typed.values, is_id=True, notes=notes)
+        except pa.ArrowInvalid:
+            return typed  # the user has put words in it
+    return typed._replace(notes=notes, doubt=said["doubt"])
+
+
+def _dict_table(frame: Mapping[Any, Any]) -> Table:
+    """A single value stands for a column of that value, so {"age": 50} is one row."""
+    given = {str(key): values for key, values in frame.items()}
+    lengths = {name: len(values) for name, values in given.items() if not _is_scalar(values)}
+    n_rows = max(lengths.values(), default=1)
+    for name, length in lengths.items():
+        if length != n_rows:
+            raise RiskfitError(f"Column {name!r} has {length:,} values, where another column has {n_rows:,}.")
+    indexes = {name: index for name, values in given.items() if (index := index_of(values)) is not None}
+    first = next(iter(indexes.values()), None)
+    for name, index in indexes.items():
+        check_same_index(index, first, f"Column {name!r}")
+
+    def read(name: str) -> Column:
+        return to_column(name, given[name] if name in lengths else [np.array(given[name], object).item()] * n_rows)
+
+    return Table.of(Headings(map(str, frame)), n_rows, read, paired=first)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+class PandasMetadata:
+    """What pandas wrote beside an Arrow schema: which columns are its index, and which are categories."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        said = schema.pandas_metadata or {}
+        stored = said.get("index_columns", [])
+        self.described = {column.get("field_name") or column["name"]: column for column in said.get("columns", [])}
+        self.index_columns = [name for name in stored if isinstance(name, str) and name in schema.names]
+        self.range = next(
+            (pd.RangeIndex(own["start"], own["stop"], own["step"]) for own in stored if isinstance(own, dict)), None
+        )
+        self.listed = [name for name in schema.names if name not in self.index_columns]
+
+    def pandas_type(self, name: str) -> str | None:
+        return self.described.get(name, {}).get("pandas_type")
+
+    def typed(self, name: str, values: Any) -> Typed:
+        if self.pandas_type(name) != "categorical":
+            return Typed(values)
+        if pa.types.is_dictionary(values.type):
+            return Typed(values, declared=True)
+        return Typed(values.dictionary_encode())  # Parquet keeps the order of text alone
+
+    def own_range(self, n_rows: int) -> pd.Index | None:
+        """The stored range of a table with this many rows, unless it only counts them from 0."""
+        fits = self.range is not None and len(self.range) == n_rows
+        return self.range if fits and not pd.RangeIndex(n_rows).equals(self.range) else None
+
+    def index(self, table: Any) -> pd.Index:
+        """The stored index of some rows."""
+        levels = [table.column(name).to_pandas() for name in self.index_columns]
+        names = [self.described.get(name, {}).get("name") for name in self.index_columns]
+        return pd.MultiIndex.from_arrays(levels, names=names) if levels[1:] else pd.Index(levels[0]).rename(names[0])
+
+
+def arrow_table(table: Any, *, any_case: bool = False) -> Table:
+    """View an Arrow table or batch, as the pandas frame that it was made from if it says so."""
+    said = PandasMetadata(table.schema)
+    headings = Headings(said.listed, said.index_columns, any_case=any_case)
+    labels = said.index(table) if said.index_columns else said.own_range(len(table))
+
+    def read(name: str) -> Column:
+        return column_of(name, said.typed(name, table.column(name)))
+
+    return Table.of(headings, len(table), read, labels=labels)
