@@ -51,7 +51,7 @@ def types_before_text(frame: Any) -> dict[str, Callable[[pd.Series], Column]]:
             original = pd.DataFrame(dask.dataframe.dask_expr.new_collection(step.frame).partitions[0].compute())
         else:
             continue
-        for name in original.select_dtypes(object).columns.intersection(texts):
+        for name in original.columns[original.dtypes == "O"].intersection(texts):
             if (held := pd.api.types.infer_dtype(original[name], skipna=True)) in _PARSERS:
                 restorers[name] = partial(_restored, _PARSERS[held], original[name].dropna().iloc[0])
     return restorers

@@ -145,7 +145,7 @@ def _open_text(files: list[str], options: ReadOptions) -> StreamSource:
     from riskfit.data.files.sheets import SheetColumns
     from riskfit.data.files.spooling import Spool
 
-    sheets = [DelimitedSheet(file, partial(open_bytes, file), options, whole=False) for file in files]
+    sheets = [DelimitedSheet(file, partial(open_bytes, file), options, "streamed") for file in files]
     columns = SheetColumns(sheets, options, Spool().keep)
     headings = sheet_headings(columns)
 
@@ -157,14 +157,14 @@ def _open_text(files: list[str], options: ReadOptions) -> StreamSource:
 
     def head_column(name: str) -> Column:
         """No rows, with the labels of as many pieces as a message could need."""
-        pieces = (column_of(name, columns.typed(columns.names.index(name), at)) for at in range(len(columns.pieces())))
+        pieces = (column_of(name, columns.typed(columns.places[name], at)) for at in range(len(columns.pieces())))
         first = next(pieces).rows(np.arange(0))
         labels = dict.fromkeys(first.labels or ())
         while first.kind == "label" and len(labels) < MOST_HEAD_LABELS and (column := next(pieces, None)) is not None:
             labels |= dict.fromkeys(column.labels or ())
         return replace(first, labels=tuple(labels)) if first.kind == "label" else first
 
-    head = Table.of(headings, 0, head_column, prepare=lambda names: columns.prepare([*map(columns.names.index, names)]))
+    head = Table.of(headings, 0, head_column, prepare=columns.parse_named)
     return StreamSource(head, stretches, lambda: columns.notes)
 
 

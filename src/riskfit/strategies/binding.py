@@ -192,8 +192,8 @@ def _fills(rows: UsedRows) -> tuple[dict[str, Any], list[str]]:
 def _dropped(census: Census, head: Table, missing: str) -> list[Diagnostic]:
     causes = listing((f"{name} ({count:,})" for name, count in census.gaps.items()), most=12)
     if census.gaps and missing == "error":
-        name, where = next(iter(census.first_dropped.items()))
-        row = head.name_rows(np.array([where.low]))[0]
+        name = min(census.gaps, key=lambda name: census.first_dropped[name].low)
+        row = head.name_rows(np.array([census.first_dropped[name].low]))[0]
         raise RiskfitError(f'{name!r} is missing in row {row}. In all: {causes}. Use missing="drop".')
     if not census.n_rows:
         why = f"every row lacks a value. Missing: {causes}" if census.gaps else "every weight or count is 0"

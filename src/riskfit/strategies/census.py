@@ -58,7 +58,11 @@ def take_census(rows: UsedRows, outcome: str, *, learning: bool) -> Census:
         survey = design.survey(used, mass) if learning else None
         return Census(len(table), lacking, where, len(used), counts.sum(), mass.sum(), spans, outcomes, survey)
 
-    return rows.source.sum(count, rows.columns) or Census(0, {}, {})
+    census = rows.source.sum(count, rows.columns) or Census(0, {}, {})
+    # In the inputs' order, whichever part of the rows showed each gap first.
+    return census._replace(
+        gaps={name: census.gaps[name] for name in (*design.predictors, *rows.columns) if name in census.gaps}
+    )
 
 
 def _refuse_infinite(table: Table, values: Array, what: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ Parser = Callable[[Any], Any]
 
 SAMPLE_CELLS = 200
 MOST_MERGED_LABELS = 2000  # more than this are IDs, whose letter case may matter
+MOST_COUNTED_CELLS = 5 * MOST_MERGED_LABELS
 MOST_COMPARED_NUMERALS = 1_000_000
 
 
@@ -58,6 +59,8 @@ class Cells:
 
     def parsed(self) -> Parsed:
         """Numbers, dates, durations or truth values if every cell is one, and otherwise labels."""
+        if not is_text((first := self.pieces[0]()).type):  # a `sure_type`
+            return Parsed([in_memory(without_codes(first, self.options.na))])
         return self.values() or self.labels()
 
     def values(self, *, among_values: bool = False) -> Parsed | None:
@@ -74,7 +77,7 @@ class Cells:
     def _sample(self) -> list[str]:
         """The different ones among the first cells that have a value."""
         found: list[str] = []
-        for cells in self._runs(4096):
+        for cells in self._runs(5 * SAMPLE_CELLS):
             found += with_values(cells, self.options.na).drop_null()[:SAMPLE_CELLS].to_pylist()
             if len(found) >= SAMPLE_CELLS:
                 break
@@ -162,7 +165,8 @@ class Cells:
         return first, None
 
     def _dates(self, sample: list[str]) -> Parsed | None:
-        if not all(map(spellings.is_date, sample)):
+        shaped = list(filter(spellings.is_date, sample))
+        if len(shaped) < len(sample) and len(shaped) <= max(5, len(sample) / 2):
             return None
         if iso := self._quickly(spellings.iso_dates):
             return Parsed(iso)
@@ -176,7 +180,9 @@ class Cells:
             )
         if found is not None:
             return Parsed(found)
-        if not all(any(_fits(partial(spellings.dates, order=o), [cell]) for o in ("dmy", "mdy")) for cell in sample):
+        if not all(
+            any(_fits(partial(spellings.dates, order=o), [cell]) for o in ("dmy", "mdy")) for cell in shaped[:20]
+        ):
             return None  # such as the versions 1.2.3
         odd = (cell for own in self.pieces for cell in with_values(pc.unique(own()), self.options.na).to_pylist())
         if word := next((cell for cell in odd if cell and not spellings.is_date(cell)), None):
@@ -203,15 +209,17 @@ class Cells:
 
     def holds_ids(self, numbers: Sequence[Piece]) -> bool:
         """Whether these numbers lose what the cells say: a leading zero, digits, or that 250.1 is not 250.10."""
+        if _is_measured(self.pieces[0]()[:SAMPLE_CELLS].drop_null().to_pylist()):
+            return False
         spelt: set[str] = set()
         for piece, parsed in zip(self.pieces, numbers, strict=True):
             cells, values = piece(), parsed()
             if pa.types.is_integer(values.type):
-                if pc.any(pc.match_substring_regex(_starting_low(cells), r"^\s*0\d")).as_py():
+                if pc.any(pc.match_substring_regex(spellings.starting_low(cells), r"^\s*0\d")).as_py():
                     return True
             elif _has_lost_digits(cells, values):
                 return True
-            elif len(spelt) < MOST_COMPARED_NUMERALS and (spelt or not self._is_measured()):
+            elif len(spelt) < MOST_COMPARED_NUMERALS:
                 spelt.update(pc.utf8_trim_whitespace(pc.unique(cells.filter(pc.is_finite(values)))).to_pylist())
         if not spelt or any(numeral_value(cell) is None for cell in spelt):
             return False
@@ -220,52 +228,70 @@ class Cells:
             spelt = {re.sub(r"\.0*$", "", cell) for cell in spelt}
         return len(distinct) < len(spelt) or any(re.match(r"0\d", cell) for cell in spelt)
 
-    def _is_measured(self) -> bool:
-        """Whether the first cells are decimals that hardly repeat, all to a fixed or to the fewest places."""
-        start = self.pieces[0]()[:SAMPLE_CELLS].drop_null().to_pylist()
-        text = "\n".join(start)
-        padded = re.search(r"\.\d+0$", text, re.M) and len(set(map(len, re.findall(r"\.(\d*)", text)))) > 1
-        return len(set(start)) > SAMPLE_CELLS / 2 and "." in text and not padded and not re.search(r"^0\d", text, re.M)
-
     def labels(self) -> Parsed:
         """The cells as labels, with one spelling of each."""
-        uses = self._label_uses()
-        if uses is None:
-            changes: dict[str, str | None] = dict.fromkeys(spellings.DASHES)
-            merged = {}
-        else:
-            words = [label for label in uses if not spellings.is_missing(label)]
-            merged = _usual_spellings(uses)
-            changes = {**merged, **dict.fromkeys(spellings.DASHES if "+" not in uses and len(words) > 1 else ())}
+        counts = self._counts()
+        if counts is None:
+            return Parsed([self.keep(self._respelt(piece(), dict.fromkeys(spellings.DASHES))) for piece in self.pieces])
+        cells, uses = pa.array(counts, pa.string()), Counter[str]()
+        for label, count in zip(tidied(cells, self.options.na).to_pylist(), counts.values(), strict=True):
+            uses.update({} if label is None else {label: count})
+        merged = _usual_spellings(uses)
+        are_signs = "+" in uses or sum(not spellings.is_missing(label) for label in uses) < 2
+        labels = self._respelt(cells, {**merged, **dict.fromkeys(() if are_signs else spellings.DASHES)})
+        if labels.equals(cells):
+            return Parsed(self.pieces)
         shown = listing((f"{label!r} as {usual!r}" for label, usual in sorted(merged.items())), most=4)
         notes = (f"In {self.name}, read {shown}.",) if merged else ()
-        return Parsed([self.keep(self._respelt(piece(), changes)) for piece in self.pieces], notes=notes)
+        return Parsed([self.keep(labels.take(pc.index_in(piece(), cells))) for piece in self.pieces], notes=notes)
 
-    def _label_uses(self) -> Counter[str] | None:
-        uses: Counter[str] = Counter()
-        for piece in self.pieces:
-            cells, counts = pc.value_counts(piece()).flatten()
-            if len(cells) > 10 * MOST_MERGED_LABELS:
+    def _counts(self) -> Counter[str] | None:
+        """How often each cell occurs, unless there are too many different ones."""
+        counts: Counter[str] = Counter()
+        for run in self._runs(1 << 16):
+            cells, uses = pc.value_counts(run).flatten()
+            if len(cells) > MOST_COUNTED_CELLS or len(counts) > MOST_COUNTED_CELLS:
                 return None
-            for label, count in zip(tidied(cells, self.options.na).to_pylist(), counts.to_pylist(), strict=True):
-                uses.update({} if label is None else {label: count})
-            if len(set(map(folded, uses))) > MOST_MERGED_LABELS:
-                return None
-        return uses
+            counts.update(dict(zip(cells.to_pylist(), uses.to_pylist(), strict=True)))
+        return counts if len(counts) <= MOST_COUNTED_CELLS else None
 
-    def _respelt(self, cells: Any, changes: dict[str, str | None]) -> Any:
-        distinct = pc.unique(cells)
-        labels = tidied(distinct, self.options.na)
+    def _respelt(self, cells: Any, changes: Mapping[str, str | None]) -> Any:
+        labels = tidied(cells, self.options.na)
         change = pc.index_in(labels, pa.array(changes, labels.type))
-        labels = pc.if_else(change.is_valid(), pa.array(changes.values(), labels.type).take(change), labels)
-        return cells if labels.equals(distinct) else labels.take(pc.index_in(cells, distinct))
+        if change.null_count == len(change):
+            return labels
+        return pc.if_else(change.is_valid(), pa.array(changes.values(), labels.type).take(change), labels)
+
+
+def sure_type(start: list[str]) -> pa.DataType | None:
+    """The type of a column that starts with these cells, if they are numbers whose spelling will not matter.
+
+    Arrow can then parse it as it reads. Whole numbers also need the file to be free of leading zeros.
+    """
+    text = "\n".join(start) + "\n"
+    if re.fullmatch(r"(?:-?\d{1,18}\n)+", text, re.ASCII):
+        return pa.int64()
+    return pa.float64() if re.fullmatch(r"[-+.\deE\n]+", text, re.ASCII) and _is_measured(start) else None
+
+
+def _is_measured(start: list[str]) -> bool:
+    """Whether a column's first cells are decimals that hardly repeat, all to a fixed or to the fewest places."""
+    text = "\n".join(start)
+    if len(set(start)) < max(len(start) / 2, 8) or "." not in text or re.search(r"^0\d", text, re.M):
+        return False
+    return not re.search(r"\.\d+0$", text, re.M) or len(set(map(len, re.findall(r"\.(\d*)", text)))) == 1
 
 
 def without_codes(values: Any, na: Sequence[str]) -> Any:
     """Typed values, with nulls for the user's own codes for a missing one. -999 is also -999.0."""
     if not na:
         return values
-    held = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    held = values.type
+    if isinstance(values, pa.ChunkedArray) and pa.types.is_dictionary(held):
+        return pa.chunked_array([without_codes(chunk, na) for chunk in values.chunks], held)
+    if pa.types.is_dictionary(held):  # its order stays
+        is_code = without_codes(values.dictionary, na).is_null().take(values.indices)
+        return pa.DictionaryArray.from_arrays(without(values.indices, is_code), values.dictionary, ordered=held.ordered)
     if is_text(held):
         return without(values, pc.is_in(values.cast(pa.large_string()), pa.array(na, pa.large_string())))
     if not pa.types.is_integer(held) and not pa.types.is_floating(held):
@@ -289,11 +315,6 @@ def _fits(parse: Parser, cells: list[str]) -> bool:
     return True
 
 
-def _starting_low(cells: Any) -> Any:
-    """The few cells that could have a leading zero, since a pattern is slow to try on all."""
-    return cells.filter(pc.and_(pc.less(cells, "1"), pc.greater(pc.binary_length(cells), 1)))
-
-
 def _has_lost_digits(cells: Any, values: Any) -> bool:
     ends = pc.min_max(values).as_py()
     if max(abs(ends["min"] or 0), abs(ends["max"] or 0)) < EXACT_BELOW:
@@ -308,7 +329,7 @@ def _usual_spellings(uses: Counter[str]) -> dict[str, str]:
     for label in sorted(uses):
         groups.setdefault(folded(label), []).append(label)
     usual: dict[str, str] = {}
-    for group in (group for group in groups.values() if len(group) > 1):
+    for group in (group for group in groups.values() if len(group) > 1 and len(groups) <= MOST_MERGED_LABELS):
         best = group[int(np.argmax([uses[label] for label in group]))]
         plainly_cased = (one.islower() or one.isupper() or one in (one.title(), one.capitalize()) for one in group)
         if (len(best) > 2 and all(plainly_cased)) or best.casefold() in ("m", "f", "y", "n", "no"):

@@ -6,34 +6,42 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from typing import Any
+from itertools import chain, islice, zip_longest
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from riskfit.data.files.cells import SAMPLE_CELLS, sure_type
 from riskfit.data.files.failures import reading
 from riskfit.data.files.layout import SAMPLE_LINES, Layout, Line, find_layout, numeric_places
 from riskfit.data.files.options import ReadOptions
-from riskfit.data.files.spellings import decimal_mark, is_figure, without_flags
+from riskfit.data.files.spellings import MISSING, decimal_mark, has_control_characters, is_figure, without_flags
+from riskfit.data.summing import sum_on_threads
+from riskfit.data.typed import is_text
 from riskfit.errors import RiskfitError, listing
 
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 DETECTED_BYTES = 4_000_000
 SAMPLE_CHARACTERS = 1 << 18
+BLOCK_BYTES = 1 << 20
 BATCH_ROWS, BATCH_BYTES = 131_072, 20_000_000
+
+# "whole" parses the rows once and keeps them. So does "typed", which does not keep the spelling of plain numbers.
+Mode = Literal["streamed", "whole", "typed"]
 
 
 class DelimitedSheet:
     """A `Sheet` of a CSV file or the like."""
 
-    def __init__(self, name: str, open_bytes: Callable[[], Any], options: ReadOptions, *, whole: bool) -> None:
-        """`open_bytes` gives a new Arrow stream each time. With `whole`, the rows are parsed once and kept."""
-        self.name, self._open, self._options, self._whole = name, open_bytes, options, whole
+    def __init__(self, name: str, open_bytes: Callable[[], Any], options: ReadOptions, mode: Mode) -> None:
+        """`open_bytes` gives a new Arrow stream each time."""
+        self.name, self._open, self._options, self._mode, self.gap = name, open_bytes, options, mode, ""
         self._table: pa.Table | None = None
         self._short: dict[int, None] = {}
         with reading(name):
@@ -124,36 +132,48 @@ class DelimitedSheet:
 
     def batches(self) -> Iterator[pa.Table]:
         with reading(self.name):
-            if not self._whole:
+            if self._mode == "streamed":
                 yield from self._checked(_gathered(self._small_batches()))
                 return
             if self._table is None:
-                self._table = pa.concat_tables([self._empty(), *self._checked(self._at_once())])
+                self._table = pa.concat_tables(
+                    self._checked(self._at_once() if self._suits_arrow else self._small_batches())
+                )
             yield self._table
 
-    def _empty(self) -> pa.Table:
-        return pa.table({str(at): pa.array([], pa.string()) for at in range(self.layout.width)}).slice(0, 0)
-
-    def _arrow_options(self) -> dict[str, Any]:
-        places = [str(at) for at in range(self.layout.width)]
+    def _arrow_options(self, types: Mapping[int, pa.DataType], gap: str = "", *, breaks: bool = True) -> dict[str, Any]:
+        columns = {str(at): types.get(at, pa.string()) for at in range(self.layout.width)}
         return {
             "read_options": pyarrow.csv.ReadOptions(
-                skip_rows=self.layout.skip, column_names=places, encoding=self._encoding
+                skip_rows=self.layout.skip, column_names=list(columns), encoding=self._encoding, block_size=BLOCK_BYTES
             ),
             "parse_options": pyarrow.csv.ParseOptions(
-                delimiter=self._separator, quote_char=self._quote, newlines_in_values=True, ignore_empty_lines=False
+                delimiter=self._separator, quote_char=self._quote, newlines_in_values=breaks, ignore_empty_lines=False
             ),
-            "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+            "convert_options": pyarrow.csv.ConvertOptions(column_types=columns, null_values=[gap]),
         }
 
     def _at_once(self) -> Iterator[pa.Table]:
-        try:
-            if self._suits_arrow:
-                with self._open() as stream:
-                    return iter([pyarrow.csv.read_csv(stream, **self._arrow_options())])
-        except pa.ArrowInvalid:
-            pass  # some line is uneven
+        """First as if no cell had a line break, which is quicker. Arrow fails where it would cut one in two."""
+        types, gap = self._sure_types() if self._mode == "typed" else ({}, "")
+        for options in (self._arrow_options(types, gap, breaks=False), self._arrow_options({})):
+            with suppress(pa.ArrowInvalid), self._open() as stream:  # a cell of another type, or an uneven line
+                table, self.gap = pyarrow.csv.read_csv(stream, **options), gap
+                return iter([table])
         return self._small_batches()
+
+    def _sure_types(self) -> tuple[dict[int, pa.DataType], str]:
+        """The columns that Arrow may parse, and the one spelling that their missing values have."""
+        layout = self.layout
+        if self.decimal != "." or self._encoding.startswith(("utf-16", "utf-32")) or any(map(is_figure, layout.names)):
+            return {}, ""
+        columns = list(zip_longest(*layout.sample[:SAMPLE_CELLS], fillvalue=""))
+        gap = min(set(MISSING).intersection(chain.from_iterable(columns[at] for at in layout.numeric)), default="")
+        types = {at: sure_type([cell for cell in columns[at] if cell != gap]) for at in layout.numeric}
+        whole = list(types.values()).count(pa.int64())  # a few are quicker to check as text than the whole file is
+        if 4 * whole < layout.width or _has_leading_zero(self._open().read_buffer(), self._separator):
+            types = {at: held for at, held in types.items() if held != pa.int64()}
+        return {at: held for at, held in types.items() if held is not None}, gap
 
     def _small_batches(self) -> Iterator[pa.Table]:
         """By Arrow up to the first block with an uneven line, and by Python from there."""
@@ -161,13 +181,13 @@ class DelimitedSheet:
         try:
             if self._suits_arrow:
                 with self._open() as stream:
-                    for batch in pyarrow.csv.open_csv(stream, **self._arrow_options()):
+                    for batch in pyarrow.csv.open_csv(stream, **self._arrow_options({})):
                         yield pa.Table.from_batches([batch])
                         done += len(batch)
                 return
         except pa.ArrowInvalid:
             pass
-        rows, names = self._even_rows(done), self._empty().column_names
+        rows, names = self._even_rows(done), [str(at) for at in range(self.layout.width)]
         while some := list(islice(rows, max(200_000 // len(names), 1))):
             yield pa.table([pa.array(cells, pa.string()) for cells in zip(*some, strict=True)], names)
 
@@ -205,7 +225,7 @@ class DelimitedSheet:
     def _checked(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         start, is_eurostat = 0, "\\time" in self.layout.header.cells[0].lower()
         for batch in batches:
-            for column in filter(_has_control_characters, batch.columns):
+            for column in (own for own in batch.columns if is_text(own.type) and has_control_characters(own)):
                 if pc.any(pc.match_substring(column, "\0")).as_py():
                     self.line(start + len(batch) - 1)  # raises at the line
                 rows = pc.indices_nonzero(pc.match_substring_regex(column, rf"[\r\n].*\x{ord(self._separator):02x}"))
@@ -224,9 +244,17 @@ class DelimitedSheet:
         return any(all(is_figure(row[at].strip()) for at in self.layout.numeric) for row in fitting)
 
 
-def _has_control_characters(column: pa.ChunkedArray) -> bool:
-    texts = (chunk.buffers()[2] for chunk in column.chunks)
-    return any(np.frombuffer(text, np.uint8).min(initial=32) <= ord("\r") for text in texts if text is not None)
+def _has_leading_zero(content: pa.Buffer, separator: str) -> bool:
+    """Whether some cell may start as 007 or 0x1F does."""
+    octets, size = np.frombuffer(content, np.uint8), 1 << 18
+
+    def count(start: int) -> int:
+        run = octets[start : start + size + 2]
+        before, after = run[:-2], run[2:]
+        starts = (before <= ord(",")) | (before == ord(separator))
+        return int((starts & (run[1:-1] == ord("0")) & (after >= ord("0")) & (after != ord(separator))).any())
+
+    return bool(sum_on_threads(count, range(0, len(octets), size)))
 
 
 def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -268,5 +296,5 @@ def _is_apart_by_spaces(lines: list[str], separator: str, quote: str) -> bool:
     if separator == "\t":  # tabs that only line the cells up vary in number
         return uses == len(later) and len({line.count("\t") for line in lines[len(lines) // 2 :]}) > 1
     # A decimal comma splits the rows, but not their header.
-    first_row = next(at for at, row in enumerate(rows) if len(row) == width and any(map(is_figure, row)))
-    return not separator or (first_row > 0 and separator not in lines[first_row - 1])
+    words = [line for line, row in zip(lines, rows[: len(rows) // 2 + 1], strict=False) if not any(map(is_figure, row))]
+    return not separator or (bool(words) and separator not in words[-1])

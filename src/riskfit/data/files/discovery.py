@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from riskfit.data.files.failures import reading
 from riskfit.data.files.writing import PARQUET_SUFFIXES
@@ -34,6 +33,8 @@ def files_at(path: str) -> list[str]:
     """The data files, in order. Arrow passes over those whose name or folder starts with a dot or an underscore."""
     if not is_many(path):
         return [path]
+    import pyarrow.dataset as ds
+
     found: list[str] = []
     if os.path.isdir(root := _root(path)):
         with reading(path):
@@ -49,6 +50,8 @@ def files_at(path: str) -> list[str]:
 
 
 def _visible_matches(pattern: str, root: str) -> list[str]:
+    import pyarrow.dataset as ds
+
     hidden = tuple(ds.FileSystemFactoryOptions().selector_ignore_prefixes)
     matches = (os.path.abspath(own) for own in glob.glob(pattern, recursive=True) if os.path.isfile(own))
     return [own for own in matches if not any(part.startswith(hidden) for part in Path(own).relative_to(root).parts)]
@@ -58,6 +61,8 @@ def folder_cells(path: str, files: list[str]) -> dict[str, pa.Array]:
     """For each column that the folders below `path` name, its text in each of the files."""
     if not is_many(path):
         return {}
+    import pyarrow.dataset as ds
+
     below = [Path(os.path.relpath(file, _root(path))) for file in files]
     names = dict.fromkeys(part.partition("=")[0] for own in below for part in own.parent.parts if "=" in part)
     with reading(path):

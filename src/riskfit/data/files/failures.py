@@ -13,10 +13,12 @@ def reading(name: str) -> Iterator[None]:
     """Around the code that reads the file `name`."""
     try:
         yield
-    except (RiskfitError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
+    except (RiskfitError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except FileNotFoundError:
         raise RiskfitError(f"There is no file {name}.") from None
+    except MemoryError:
+        raise RiskfitError(f"Cannot read {name}: it is damaged, or too large for the memory. Try --stream.") from None
     except UnicodeDecodeError as error:
         shown = bytes(error.object[max(error.start - 12, 0) : error.end + 12])
         raise RiskfitError(

@@ -129,7 +129,10 @@ def _header(filled: list[Line], name: str) -> int:
     first, most = wide[0], max(map(_figures, later))
     for at in wide[1:4]:  # a narrower line above a full one of words is still part of the title
         apart = filled[at].number > filled[first].number + 1
-        if _size(filled[first]) < _size(filled[at]) and not numbers(at) and (most or apart):
+        is_wider = _size(filled[first]) < _size(filled[at]) and (most or apart)
+        is_set_off = most and filled[at].number > filled[at - 1].number + 1 and _size(filled[at]) >= width
+        is_data = any(is_missing(cell) for cell in filled[at].cells if cell)
+        if (is_wider or is_set_off) and not numbers(at) and not is_data:
             first = at
     if numbers(first) == _size(filled[first]) or (numbers(first) and numbers(first) >= most):
         raise RiskfitError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 
 from riskfit.data.columns import column_of
 from riskfit.data.files.cells import without_codes
-from riskfit.data.files.delimited import DelimitedSheet
+from riskfit.data.files.delimited import DelimitedSheet, Mode
 from riskfit.data.files.failures import reading
 from riskfit.data.files.labelled import labelled_format, read_labelled
 from riskfit.data.files.options import ReadOptions
@@ -25,7 +24,6 @@ from riskfit.data.files.spellings import without
 from riskfit.data.files.workbook import WorkbookSheet
 from riskfit.data.frames import PandasMetadata, arrow_table
 from riskfit.data.labels import EXACT_BELOW
-from riskfit.data.summing import thread_count
 from riskfit.data.table import Headings, MemorySource, Table
 from riskfit.data.typed import Typed
 
@@ -60,13 +58,13 @@ def _content(path: str) -> pa.Buffer:
     return content
 
 
-def _read(path: str, options: ReadOptions) -> SheetColumns | pa.Table:
+def _read(path: str, options: ReadOptions, mode: Mode) -> SheetColumns | pa.Table:
     name = "The standard input" if path == "-" else path
     with reading(name):
         content = _content(path)
         kind = format_of(name, content[:32].to_pybytes())
         if kind == "text":
-            return SheetColumns([DelimitedSheet(name, lambda: pa.BufferReader(content), options, whole=True)], options)
+            return SheetColumns([DelimitedSheet(name, lambda: pa.BufferReader(content), options, mode)], options)
         if kind == "workbook":
             return SheetColumns([WorkbookSheet(name, content, options)], options)
         table = _typed_table(name, content, kind, options)
@@ -103,41 +101,36 @@ def sheet_headings(columns: SheetColumns) -> Headings:
 def sheet_table(columns: SheetColumns, headings: Headings, piece: int, n_rows: int, start: int = 0) -> Table:
     """One piece of a file's rows."""
     return Table.of(
-        headings, n_rows, lambda name: column_of(name, columns.typed(columns.names.index(name), piece)), start=start
+        headings, n_rows, lambda name: column_of(name, columns.typed(columns.places[name], piece)), start=start
     )
 
 
 def read_source(path: str, options: ReadOptions) -> MemorySource:
     """A file in memory. Of a text file, only the columns that are used are parsed."""
-    found = _read(path, options)
+    found = _read(path, options, "whole")
     if isinstance(found, pa.Table):
         source = MemorySource(arrow_table(found, any_case=True))
     else:
         found.prepare(range(len(found.names)))
-        source = MemorySource(sheet_table(found, sheet_headings(found), 0, found.pieces()[0][1]), found.notes)
+        table = sheet_table(found, sheet_headings(found), 0, found.pieces()[0][1])
+        source = MemorySource(replace(table, prepare=found.parse_named), found.notes)
     return replace(source, head=replace(source.head, paired=pd.RangeIndex(len(source.head))))
 
 
 def read_frame(path: str, options: ReadOptions) -> pd.DataFrame:
     """A file as a data frame. Its `attrs` hold what a fit needs to treat it as it would the file."""
-    found = _read(path, options)
+    found = _read(path, options, "typed")
     if isinstance(found, pa.Table):
         with reading(path):
             return _typed_frame(found)
     places = [at for at in range(len(found.names)) if at not in found.unlisted]
-    found.prepare(places)
-
-    def convert(place: int) -> tuple[Typed, pd.Series]:
-        typed = found.typed(place, 0)
-        return typed, _as_pandas(typed)
-
-    with ThreadPoolExecutor(thread_count()) as pool:
-        converted = list(pool.map(convert, places))
-    frame = pd.DataFrame({at: series for at, (_, series) in enumerate(converted)}, copy=False)
+    found.parse(places)
+    columns = [found.typed(place, 0) for place in places]
+    frame = _frame_of(pa.table([_for_pandas(typed) for typed in columns], list(map(str, places))))
     frame.columns = [found.names[at] for at in places]
     said: dict[str, Any] = {
         found.names[at]: {"notes": list(typed.notes), "doubt": typed.doubt, "is_id": typed.is_id}
-        for at, (typed, _) in zip(places, converted, strict=True)
+        for at, typed in zip(places, columns, strict=True)
         if typed.notes or typed.doubt or typed.is_id
     }
     frame.attrs["notes"] = [*found.notes, *(note for own in said.values() for note in own["notes"])]
@@ -145,31 +138,32 @@ def read_frame(path: str, options: ReadOptions) -> pd.DataFrame:
     return frame
 
 
-def _as_pandas(typed: Typed) -> pd.Series:
-    values = typed.values
-    if typed.is_id:
-        assert typed.written is not None
-        values = without(pc.utf8_trim_whitespace(typed.written()), pc.is_null(values, nan_is_null=True))
-    return values.to_pandas(types_mapper=_exact_integers(values))
+def _for_pandas(typed: Typed) -> Any:
+    """A frame has one type for a column, and for IDs that has to be text."""
+    if not typed.is_id:
+        return typed.values
+    assert typed.written is not None
+    return without(pc.utf8_trim_whitespace(typed.written()), pc.is_null(typed.values, nan_is_null=True))
 
 
-def _exact_integers(values: Any) -> Any:
+def _frame_of(table: pa.Table) -> pd.DataFrame:
     """pandas would round long integers beside a missing one."""
-    if not pa.types.is_integer(values.type) or not values.null_count:
-        return None
-    ends = pc.min_max(values).as_py()
-    is_long = max(abs(ends["min"] or 0), abs(ends["max"] or 0)) >= EXACT_BELOW
-    return {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get if is_long else None
+    frame = table.to_pandas()
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(values.type) and values.null_count and name in frame:
+            ends = pc.min_max(values).as_py()
+            if max(abs(ends["min"] or 0), abs(ends["max"] or 0)) >= EXACT_BELOW:
+                exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+                frame[name] = values.to_pandas(types_mapper=exact.get).array
+    return frame
 
 
 def _typed_frame(table: pa.Table) -> pd.DataFrame:
     """As pandas would read it, except that no order is declared which the file does not declare."""
-    frame, viewed, said = table.to_pandas(), arrow_table(table), PandasMetadata(table.schema)
+    frame, viewed, said = _frame_of(table), arrow_table(table), PandasMetadata(table.schema)
     for at, name in enumerate(said.listed if len(set(said.listed)) == frame.shape[1] else ()):
         values = table.column(name)
-        if (exact := _exact_integers(values)) is not None:
-            frame.isetitem(at, values.to_pandas(types_mapper=exact).array)
-        elif pa.types.is_dictionary(said.typed(name, values).values.type) and viewed[name].kind == "label":
+        if pa.types.is_dictionary(said.typed(name, values).values.type) and viewed[name].kind == "label":
             levels = frame.iloc[:, at].astype("category").array
             frame.isetitem(at, levels.reorder_categories(levels.categories.sort_values(), ordered=False))
     frame.attrs["riskfit"] = {}

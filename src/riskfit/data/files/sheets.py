@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from riskfit.data.files.options import ReadOptions
 from riskfit.data.files.tidying import LeftOut, Sheet, rows_left_out
 from riskfit.data.files.workbook import WorkbookSheet
 from riskfit.data.progress import task
+from riskfit.data.summing import thread_count
 from riskfit.data.typed import Typed
 from riskfit.errors import RiskfitError, listing
 from riskfit.linalg import Array
@@ -33,6 +35,7 @@ class SheetColumns:
             raise RiskfitError(f"{first.name} has a header but no rows.")
         self._options, self._keep, layout = options, keep, self.sheets[0].layout
         self.names, self.unlisted = layout.names, layout.unlisted()
+        self.places = {name: place for place, name in enumerate(self.names)}
         self._left_out: list[LeftOut] = []
         self._sizes: list[list[int]] = []  # of each sheet's batches
         self._written: dict[int, list[Piece]] = {}
@@ -73,8 +76,9 @@ class SheetColumns:
         written: dict[int, list[Piece]] = {place: [] for place in places}
         with task("Parsing the data") as advance:
             for at in range(len(self.sheets)):
-                for place, pieces in self._read(at, places, advance).items():
-                    written[place] += map(_without_rows, pieces, self._dropped(at))
+                pieces, dropped = self._read(at, places, advance), self._dropped(at)
+                for place in places:
+                    written[place] += map(_without_rows, pieces[place], dropped)
         self._written |= written
 
     def _read(self, at: int, places: list[int], advance: Callable[[int], None]) -> dict[int, list[Piece]]:
@@ -98,11 +102,22 @@ class SheetColumns:
             raise RiskfitError(f"{sheet.name} has changed since it was opened. Fit again.")
         return pieces
 
+    def parse(self, places: Sequence[int]) -> None:
+        """Decide what these columns hold, on threads."""
+        places = [place for place in dict.fromkeys(places) if place not in self._parsed]
+        if not places:
+            return
+        self.prepare(places)
+        with ThreadPoolExecutor(min(thread_count(), len(places))) as pool:
+            self._parsed |= dict(zip(places, pool.map(self._parse, places), strict=True))
+
+    def parse_named(self, names: Sequence[str]) -> None:
+        """As `parse`, for the columns with these headings."""
+        self.parse([self.places[name] for name in names])
+
     def typed(self, place: int, piece: int) -> Typed:
         """One piece of the column at `place`."""
-        if place not in self._parsed:
-            self.prepare([place])
-            self._parsed[place] = self._parse(place)
+        self.parse([place])
         return self._parsed[place].typed(piece, self._written[place][piece])
 
     def _parse(self, place: int) -> Parsed:

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -37,6 +39,7 @@ _ORNAMENTS = (
     (r"^([-+]) ", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
 )
+_ONES = str.maketrans("23456789", "11111111")
 _SPACED_THOUSANDS = r"^[-+]?\d{1,3}([ '’]\d{3})+([.,]\d*)?$"
 _FIGURE = re.compile(rf"[-+−(]?[{CURRENCIES}]? ?-?[\d.,'’\s]*\d([eE][-+]?\d+)?\)? ?[{CURRENCIES}%]?")
 _UNIT = re.compile(r".*\d ?((?:[^\W\d_]|[°‰])[^\d\s]{0,7})")
@@ -59,12 +62,24 @@ class Misfit(Exception):
 
 def without(cells: Any, unwanted: Any) -> Any:
     """The cells, with nulls where `unwanted` is true."""
+    if not pc.any(unwanted).as_py():
+        return cells
     return pc.if_else(pc.fill_null(unwanted, False), pa.scalar(None, cells.type), cells)
+
+
+def has_control_characters(cells: Any) -> bool:
+    """Whether text may hold a NUL, a tab or a line break. This looks at the bytes, many times faster than a search."""
+    chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
+    texts = (text for chunk in chunks if (text := chunk.buffers()[2]) is not None)
+    return any(np.frombuffer(text, np.uint8).min(initial=32) < ord(" ") for text in texts)
 
 
 def tidied(cells: Any, na: Iterable[str]) -> Any:
     """The cells with single spaces inside, none around, and nulls for the usual spellings of a missing value."""
-    cells = pc.utf8_trim(pc.replace_substring_regex(cells, r"[\s\p{Z}]+", " "), " ")
+    is_plain = pc.all(pc.string_is_ascii(cells)).as_py() and not has_control_characters(cells)
+    if not is_plain or pc.any(pc.match_substring(cells, "  ")).as_py():
+        cells = pc.replace_substring_regex(cells, r"[\s\p{Z}]+", " ")
+    cells = pc.ascii_trim_whitespace(cells)
     return without(cells, pc.is_in(cells, pa.array([*MISSING, *na], cells.type)))
 
 
@@ -97,10 +112,15 @@ def _cast(cells: Any, to: pa.DataType) -> Any:
         raise Misfit from None
 
 
+def starting_low(cells: Any) -> Any:
+    """The few cells that could have a leading zero, since a pattern is slow to try on all."""
+    return cells.filter(pc.and_(pc.less(cells, "1"), pc.greater(pc.binary_length(cells), 1)))
+
+
 def whole_numbers(cells: Any) -> Any:
     """Digits alone, which fit in 64 bits."""
     numbers = _cast(cells, pa.int64())
-    if pc.any(pc.starts_with(cells, "0x", ignore_case=False)).as_py() or pc.any(pc.starts_with(cells, "0X")).as_py():
+    if pc.any(pc.match_substring_regex(starting_low(cells), "^0[xX]")).as_py():
         raise Misfit  # Arrow reads hexadecimal
     return numbers
 
@@ -122,6 +142,8 @@ def _bare(cells: Any) -> Any:
 
 def numbers_among(cells: Any, mark: str) -> Any:
     """Numbers with thousands separators, signs of currency or percent, and brackets. Any other cell gives a null."""
+    with suppress(Misfit):
+        return plain_numbers(cells, mark)
     bare = _bare(cells)
     bare = without(bare, pc.invert(pc.match_substring_regex(bare, _NUMBERS[mark])))
     values = plain_numbers(pc.replace_substring(bare, "," if mark == "." else ".", ""), mark)
@@ -141,7 +163,8 @@ def numbers(cells: Any, mark: str, unit: str = "") -> Any:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark, if some of these cells can only be read with one and none only with the other."""
-    marked = tidied(pa.array([cell for cell in cells if "," in cell or "." in cell], pa.string()), ())
+    shapes = {cell.translate(_ONES) for cell in cells if "," in cell or "." in cell}
+    marked = tidied(pa.array(shapes, pa.string()), ())
     bare = _bare(marked)
     point, comma = (pc.match_substring_regex(bare, _NUMBERS[mark]) for mark in ".,")
     is_dollars = pc.match_substring_regex(marked, r"^[-(]?[$£]")  # $1,234 is never a dollar and a bit

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from riskfit.data.files.layout import Layout, are_years, two_tables
 from riskfit.data.files.spellings import is_figure, is_missing, numbers_among, tidied
+from riskfit.data.typed import is_text
 from riskfit.errors import listing
 from riskfit.linalg import Array
 
-OPENING_CELLS = 2_000_000  # the first rows, in which subtotals and a label's other uses are looked for
+OPENING_CELLS = 500_000  # the first rows, in which subtotals and a label's other uses are looked for
+FEW_CELLS = 20_000  # these are quick to add up
 MOST_FOOTER_ROWS = 60
 _TOTAL = re.compile(
     r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|gesamt\w*|mean|average|overall)( ?\(.*\))?:?", re.I
@@ -29,11 +31,12 @@ _REMARK = re.compile(r"[^\W\d]{2}.*[\s:]|^[#*(]|^\W+$")
 
 
 class Sheet(Protocol):
-    """A file's rows below its header, as text."""
+    """A file's rows below its header, as text. Plain numbers may be parsed already."""
 
     name: str
     layout: Layout
     decimal: str | None  # the mark, if it has been stated or the first rows show it
+    gap: str  # how a null was spelt, in a column that is already numbers
 
     @property
     def notes(self) -> list[str]:
@@ -53,7 +56,7 @@ class LeftOut(NamedTuple):
 
 def rows_left_out(sheet: Sheet, batches: Iterable[pa.Table]) -> LeftOut:
     """`batches` is one reading of the sheet. It is read again only to check totals."""
-    scan = _Scan(sheet.layout)
+    scan = _Scan(sheet)
     for batch in batches:
         scan.add(batch)
     notes: list[str] = []
@@ -70,19 +73,23 @@ def _where(mask: Any) -> Array:
     return pc.indices_nonzero(mask).to_numpy().astype(np.int64)
 
 
-def _trimmed(batch: pa.Table, rows: Array) -> list[Any]:
-    return [pc.utf8_trim(pc.utf8_trim_whitespace(column.take(rows)), "\ufeff") for column in batch.columns]
+def _take(batch: pa.Table, rows: Array) -> pa.Table:
+    """Arrow would first join all of a column's chunks."""
+    if not len(rows):
+        return batch.slice(0, 0)
+    run = batch.slice(rows[0], rows[-1] + 1 - rows[0])
+    return run if len(run) == len(rows) else run.filter(np.bincount(rows - rows[0]) > 0)
 
 
-def _cells(batch: pa.Table, rows: Array) -> list[list[str]]:
-    return [list(row) for row in zip(*(column.to_pylist() for column in _trimmed(batch, rows)), strict=True)]
+def _may_be_empty(column: Any) -> Any:
+    return pc.less(column, "!") if is_text(column.type) else column.is_null()
 
 
 class _Scan:
     """What one pass over the rows finds. Nearly all are plain data, so a column or two first narrows the search."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.n_rows = layout, 0
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, self.layout, self.n_rows = sheet, sheet.layout, 0
         self.blanks: list[Array] = []  # with the rows that repeat a title, as each page of a report does
         self.captions: list[Array] = []  # rows with words in one cell, and nothing else
         self.repeats: list[int] = []  # of the header
@@ -96,7 +103,7 @@ class _Scan:
         blank, captions = self._sparse_rows(batch)
         repeats = self._repeats(batch)
         gaps = np.concatenate([blank, captions, [-1] * self._gap_above]).astype(np.int64)
-        below = np.setdiff1d(gaps + 1, np.concatenate([gaps, repeats, [len(batch)]]))
+        below = np.setdiff1d(gaps + 1, np.concatenate([gaps, repeats, [len(batch)]])).astype(np.int64)
         self.blanks.append(start + blank)
         self.captions.append(start + captions)
         self.repeats += (start + repeats).tolist()
@@ -106,12 +113,29 @@ class _Scan:
             self.closing = [*self.closing[-1:], (start, batch)]
         self.n_rows, self._gap_above = start + len(batch), len(batch) - 1 in gaps
 
+    def _text(self, column: Any) -> Any:
+        return column if is_text(column.type) else column.cast(pa.string()).fill_null(self.sheet.gap)
+
+    def _trimmed(self, batch: pa.Table, rows: Array) -> list[Any]:
+        taken = (self._text(column) for column in _take(batch, rows).columns)
+        return [pc.utf8_trim(pc.utf8_trim_whitespace(column), "\ufeff") for column in taken]
+
+    def _cells(self, batch: pa.Table, rows: Array) -> list[list[str]]:
+        columns = [column.to_pylist() for column in _take(batch, rows).columns]
+        return [
+            [self.sheet.gap if cell is None else str(cell).strip() for cell in row]
+            for row in zip(*columns, strict=True)
+        ]
+
     def _sparse_rows(self, batch: pa.Table) -> tuple[Array, Array]:
         probes = [at for at in range(self.layout.width) if self.layout.header.cells[at]][-2:] or [0]
-        rows = _where(reduce(pc.or_, (pc.less(batch.column(at), "!") for at in probes)))
+        rows = _where(reduce(pc.or_, (_may_be_empty(batch.column(at)) for at in probes)))
+        if len(rows) > 1000:  # before trimming so many, look at more columns
+            empty = [_may_be_empty(column).to_numpy()[rows] for column in batch.columns[:8]]
+            rows = rows[np.sum(empty, axis=0) >= len(empty) - 1]
         if not len(rows):
             return rows, rows
-        columns = _trimmed(batch, rows)
+        columns = self._trimmed(batch, rows)
         sizes = sum(pc.not_equal(column, "").to_numpy().astype(np.int32) for column in columns)
         lone = pc.binary_join_element_wise(*(column.filter(sizes == 1) for column in columns), "")
         is_title = pc.is_in(lone, pa.array(self.layout.titles, lone.type)).to_numpy()
@@ -122,18 +146,20 @@ class _Scan:
     def _repeats(self, batch: pa.Table) -> Array:
         headings = self.layout.header.cells
         probe = max(range(len(headings)), key=lambda at: (bool(headings[at]), at))
+        if not all(map(is_text, batch.schema.types)):
+            return np.empty(0, np.int64)
         column = batch.column(probe)
         rows = _where(pc.or_(pc.starts_with(column, headings[probe]), pc.starts_with(column, " ")))
         if not len(rows):
             return rows
-        same = (pc.equal(own, heading) for own, heading in zip(_trimmed(batch, rows), headings, strict=True))
+        same = (pc.equal(own, heading) for own, heading in zip(self._trimmed(batch, rows), headings, strict=True))
         return rows[_where(reduce(pc.and_, same))]
 
     def _headers(self, batch: pa.Table, rows: Array) -> list[int]:
         numeric = self.layout.numeric
         if not len(rows) or not numeric:
             return []
-        last = batch.column(numeric[-1]).take(rows)
+        last = self._text(batch.column(numeric[-1]).take(rows))
         rows = rows[_where(pc.match_substring_regex(last, r"^\s*$|^\s*\d{4}\s*$|[^-+.,\d\s]"))]
 
         def is_header(cells: list[str]) -> bool:
@@ -142,7 +168,7 @@ class _Scan:
                 return True
             return bool(over_numbers) and not any(re.match(r"\W*\d", cell) for cell in over_numbers)
 
-        return [row for row, cells in zip(rows.tolist(), _cells(batch, rows), strict=True) if is_header(cells)]
+        return [row for row, cells in zip(rows.tolist(), self._cells(batch, rows), strict=True) if is_header(cells)]
 
     def last_rows(self, count: int, left_out: Array) -> list[tuple[int, list[str]]]:
         """The last rows but for those `left_out`, each with its number."""
@@ -150,7 +176,7 @@ class _Scan:
         for start, batch in reversed(self.closing):
             first = max(len(batch) - count - len(left_out), 0)
             rows = np.setdiff1d(np.arange(first, len(batch)), left_out - start)[-count:]
-            found[:0] = zip((start + rows).tolist(), _cells(batch, rows), strict=True)
+            found[:0] = zip((start + rows).tolist(), self._cells(batch, rows), strict=True)
             if len(found) >= count:
                 break
         return found[-count:]
@@ -158,7 +184,7 @@ class _Scan:
     def is_unique(self, row: int, place: int, cell: str) -> bool:
         """Whether no other of the first rows has this cell. "Average" may be a rating."""
         opening = pa.concat_tables(self.opening).column(place)
-        return set(_where(pc.equal(pc.utf8_trim_whitespace(opening), cell)).tolist()) <= {row}
+        return set(_where(pc.equal(pc.utf8_trim_whitespace(self._text(opening)), cell)).tolist()) <= {row}
 
 
 def _footer(scan: _Scan, notes: list[str]) -> list[int]:
@@ -221,7 +247,7 @@ def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array
         return np.empty(0)
     opening = pa.concat_tables(scan.opening)
     labelled = [at for at in range(layout.width) if at == 0 or at not in layout.numeric]
-    places = [at for at in labelled if pc.any(_is_subtotal(pc.unique(opening.column(at)))).as_py()]
+    places = [at for at in labelled if _has_subtotal(opening.column(at))]
     if places:
         rows, stated, sums = _running_sums(sheet, left_out, places, -1)
         if len(rows) and _agree(stated, sums).all(axis=0).any():
@@ -229,7 +255,9 @@ def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array
             return rows
     row, cells = scan.last_rows(1, left_out)[0]
     filled = [at for at in layout.numeric if is_figure(cells[at])]
-    if not filled or (len(filled) == 1 and not any(map(is_missing, cells))) or not _could_be_sums(sheet, cells, filled):
+    if not filled or (len(filled) == 1 and not any(map(is_missing, cells))):
+        return np.empty(0)
+    if scan.n_rows * layout.width > FEW_CELLS and not _could_be_sums(sheet, cells, filled):
         return np.empty(0)
     rows, stated, sums = _running_sums(sheet, left_out, [], row)
     if not _agree(stated, sums)[0, np.isin(layout.numeric, filled)].all():
@@ -238,12 +266,19 @@ def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array
     return rows
 
 
+def _has_subtotal(cells: Any) -> bool:
+    if not is_text(cells.type) or not any(pc.any(pc.match_substring(cells, end)).as_py() for end in ("otal", "OTAL")):
+        return False
+    return bool(pc.any(_is_subtotal(cells)).as_py())
+
+
 def _is_subtotal(cells: Any) -> Any:
     return pc.match_substring_regex(cells, _SUBTOTAL)
 
 
 def _numbers(sheet: Sheet, cells: Any) -> Array:
-    return numbers_among(tidied(cells, ()), sheet.decimal or ".").to_numpy(zero_copy_only=False)
+    numbers = numbers_among(tidied(cells, ()), sheet.decimal or ".") if is_text(cells.type) else cells
+    return numbers.to_numpy(zero_copy_only=False)
 
 
 def _could_be_sums(sheet: Sheet, cells: list[str], places: list[int]) -> bool:
@@ -251,7 +286,7 @@ def _could_be_sums(sheet: Sheet, cells: list[str], places: list[int]) -> bool:
     places = places[:20]
     rows = [cells, *(row for row in sheet.layout.sample[:20] if len(row) > places[-1] and row != cells)]
     sizes = np.abs(_numbers(sheet, pa.array([row[at] for row in rows for at in places]))).reshape(len(rows), -1)
-    return len(sheet.layout.sample) < 100 or 2 * (sizes[0] > np.nan_to_num(sizes[1:]).max(axis=0)).sum() > len(places)
+    return 2 * (sizes[0] > np.nan_to_num(sizes[1:]).max(axis=0, initial=0)).sum() > len(places)
 
 
 def _running_sums(sheet: Sheet, left_out: Array, places: list[int], last: int) -> tuple[Array, Array, Array]:

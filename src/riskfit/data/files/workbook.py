@@ -38,6 +38,7 @@ class WorkbookSheet:
     """A `Sheet` of an Excel or OpenDocument file. Its text shows where the table is; `parsed` gives the values."""
 
     decimal: str | None = "."  # of the typed cells, as `batches` shows them
+    gap = ""
 
     def __init__(self, name: str, content: Any, options: ReadOptions) -> None:
         self.name = name
