@@ -52,6 +52,7 @@ VARIANTS = {
     "odd but valid utf-8": TEXT.replace(",2007,", ",👩‍🔧 ✅ Fânâ,"),
     "row numbers": CLEAN.to_csv(),
     "letter case": TEXT.replace("Adelie", "ADELIE ", 5).replace(",male", ",Male", 9),
+    "other forms": TEXT.replace("Adelie", "Ａdelie", 3).replace("Gentoo", "Gentoo.", 2),
     "header case": TEXT.replace("species", "SPECIES").replace("body_mass_g", "Body_Mass_G"),
     "day first": CLEAN.to_csv(index=False, date_format="%d/%m/%Y"),
     "month first": CLEAN.to_csv(index=False, date_format="%m/%d/%y"),

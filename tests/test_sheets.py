@@ -87,6 +87,8 @@ CLEANED = {
     "a legend": TEXT + "\nFlags:\np,provisional\ne,estimated\n",
     "pages": "Annual report\n" + "".join(LINES[:70]) + "\nAnnual report\n" + LINES[0] + "".join(LINES[70:]),
     "a late short row": "".join([*LINES[:100], LINES[100].rpartition(",")[0] + "\n", *LINES[101:]]),
+    "late line breaks": DATA.assign(c=["one"] * 50 + ["1\n2"] * 70).to_csv(index=False),
+    "one line break at a block's end": DATA.assign(c=["one"] * 119 + ["a\n" * 200]).to_csv(index=False),
     "double spaced": TEXT.replace("\n", "\n\n"),
     "letter case": TEXT.replace("c\n", "n\n").replace(",a,", ", a ,"),
 }

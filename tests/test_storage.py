@@ -100,7 +100,7 @@ def test_dask_agrees_even_when_a_worker_dies(client, folder, tmp_path, capsys):
 @pytest.mark.parametrize("penalty", [None, rf.ridge(0.01), rf.lasso(0.003)])
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_sparse_arrays_agree(loss, penalty):
-    X = scipy.sparse.random_array((500, 12), density=0.2, rng=0)
+    X = scipy.sparse.random_array((500, 12), density=0.2, random_state=0)
     y = np.random.default_rng(0).binomial(1, 0.2 + 0.6 * X.toarray()[:, 0])
     same(rf.fit(X, y, loss=loss, penalty=penalty), rf.fit(X.toarray(), y, loss=loss, penalty=penalty))
 

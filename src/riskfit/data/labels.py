@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -29,9 +30,14 @@ def plain_label(label: Any) -> Any:
     return label if isinstance(label, str | int) else str(label)
 
 
+def unadorned(text: str) -> str:
+    """A name or label with one form for each letter, single spaces, and no full stop after a word."""
+    return re.sub(r"(?<=[^\W\d]{3})\.$", "", " ".join(unicodedata.normalize("NFKC", text).split()))
+
+
 def folded(text: str) -> str:
-    """What is left of a name or label when letter case and spacing are ignored."""
-    return " ".join(text.casefold().split())
+    """As `unadorned`, with letter case ignored too."""
+    return unadorned(text).casefold()
 
 
 def numeral_value(label: Any) -> Decimal | None:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from riskfit.data.files import spellings
 from riskfit.data.files.options import ReadOptions
 from riskfit.data.files.spellings import Misfit, tidied, with_values, without
-from riskfit.data.labels import EXACT_BELOW, folded, numeral_value
+from riskfit.data.labels import EXACT_BELOW, folded, numeral_value, unadorned
 from riskfit.data.typed import Typed, is_text
 from riskfit.errors import listing
 
@@ -332,6 +332,7 @@ def _usual_spellings(uses: Counter[str]) -> dict[str, str]:
     for group in (group for group in groups.values() if len(group) > 1 and len(groups) <= MOST_MERGED_LABELS):
         best = group[int(np.argmax([uses[label] for label in group]))]
         plainly_cased = (one.islower() or one.isupper() or one in (one.title(), one.capitalize()) for one in group)
-        if (len(best) > 2 and all(plainly_cased)) or best.casefold() in ("m", "f", "y", "n", "no"):
+        is_word = (len(best) > 2 and all(plainly_cased)) or best.casefold() in ("m", "f", "y", "n", "no")
+        if is_word or len(set(map(unadorned, group))) == 1:
             usual |= {label: best for label in group if label != best}
     return usual
