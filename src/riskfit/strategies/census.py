@@ -61,7 +61,7 @@ def take_census(rows: UsedRows, outcome: str, *, learning: bool) -> Census:
     census = rows.source.sum(count, rows.columns) or Census(0, {}, {})
     # In the inputs' order, whichever part of the rows showed each gap first.
     return census._replace(
-        gaps={name: census.gaps[name] for name in (*design.predictors, *rows.columns) if name in census.gaps}
+        gaps={name: census.gaps[name] for name in (*design.numeric, *rows.columns) if name in census.gaps}
     )
 
 
