@@ -1,6 +1,7 @@
 """Rows pair up by index, only a declared order counts, and IDs stay apart."""
 
 import datetime as dt
+import json
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -12,6 +13,7 @@ import pytest
 from helpers import close, refused, simulated
 
 import riskfit as rf
+from riskfit.cli import main
 
 DATA = simulated(200).set_axis(1000 + 3 * np.arange(200))
 SHUFFLED = DATA.sample(frac=1, random_state=0)
@@ -192,3 +194,69 @@ def test_mixed_types():
     same(rf.fit("y ~ x", mixed, cluster="k"), rf.fit("y ~ x", mixed, cluster="plain"))
     with refused("'k' holds values of no one type|'k' holds list"):
         rf.fit("y ~ k", DATA.assign(k=[[1], [2]] * 100))
+
+
+def test_intervals_and_periods_are_labelled_as_pandas_spells_them():
+    bands = pd.cut(DATA.z, [1, 2, 3])
+    for band in (bands, bands.astype("interval"), bands.astype(object)):
+        fit = rf.fit("y ~ band", DATA.assign(band=band))
+        assert fit.coef.index[1] == "band[T.(2, 3]]"
+        close(fit.predict({"band": ["(1, 2]", pd.Interval(2, 3)]}).estimate, fit.coef.cumsum())
+    months = pd.period_range("2020-01", periods=2, freq="M").repeat(100).astype("category")
+    assert rf.fit("y ~ month", DATA.assign(month=months)).coef.index[1] == "month[T.2020-02]"
+
+
+def test_single_precision_means_what_was_typed():
+    typed = DATA.assign(dose=np.resize([0.1, 0.2, 0.3], 200))
+    for formula in ("y ~ I(dose <= 0.2) + I(0.1 == dose)", "y ~ C(dose, ref=0.2)"):
+        fit, expected = rf.fit(formula, typed.astype({"dose": np.float32})), rf.fit(formula, typed)
+        pd.testing.assert_series_equal(fit.coef, expected.coef)
+        close(fit.predict(typed), expected.predict(typed))
+
+
+def test_fits_on_rows_in_other_orders_are_not_compared():
+    one, other = DATA.sort_values("event", kind="stable"), DATA.sort_values(["event", "z"])
+    for formulas, index in ((["event ~ x", "event ~ x + z"], range(200)), (["event ~ g", "event ~ z"], other.index)):
+        first = one.reset_index(drop=True) if isinstance(index, range) else one
+        with refused("another order"):
+            rf.compare([rf.fit(formulas[0], first), rf.fit(formulas[1], other.set_axis(index))])
+
+
+def test_parts_of_other_types_and_stored_ranges(tmp_path):
+    data = DATA.assign(id=2**60 + DATA.firm, g=DATA.g.mask(DATA.t < 20)).set_axis(pd.RangeIndex(1, 201, name="pid"))
+    data[:20].assign(g=np.nan).to_parquet(tmp_path / "part.2.parquet")
+    data[20:].astype({"id": "uint64"}).to_parquet(tmp_path / "part.10.parquet")
+    same(rf.fit("y ~ x", tmp_path, cluster="id"), rf.fit("y ~ x", data, cluster="firm"))
+    fit = rf.fit("y ~ g + pid", data)
+    same(rf.fit("y ~ g + pid", tmp_path), fit)
+    same(rf.fit("y ~ g + pid", pa.table(data)), fit)
+    pd.testing.assert_frame_equal(fit.predict(tmp_path).sort_index(), fit.predict(data), check_index_type=False)
+
+
+def test_a_compared_order_is_drawn():
+    assert len(rf.fit('y ~ x + I(size >= "medium")', DATA.assign(size=SIZES)).plot("effects").axes) >= 2
+
+
+def test_another_librarys_classes_are_sorted():
+    from sklearn.linear_model import LogisticRegression
+
+    y = DATA.label.astype(pd.CategoricalDtype(["w", "u", "v"]))
+    model = LogisticRegression(tol=1e-10).fit(DATA[["x"]], y)
+    close(rf.assess(model, DATA[["x"]], y).predict(DATA).estimate, model.predict_proba(DATA[["x"]]))
+
+
+def test_kept_columns_of_any_type_print_as_json(tmp_path, capsys):
+    kept = {"day": dt.date(2024, 1, 31), "sum": Decimal("1.50"), "raw": b"\xff", "spent": dt.timedelta(hours=1)}
+    DATA[:1].assign(**kept).to_parquet(tmp_path / "new.parquet")
+    rf.fit("y ~ x", DATA).save(tmp_path / "model.json")
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            [
+                "predict",
+                *(str(tmp_path / name) for name in ("model.json", "new.parquet")),
+                "--json",
+                *(f"--keep={name}" for name in kept),
+            ]
+        )
+    (row,) = json.loads(capsys.readouterr().out)
+    assert [row[name] for name in kept] == ["2024-01-31", "1.50", "b'\\xff'", "0 days 01:00:00"]

@@ -101,6 +101,7 @@ def typed_routes(table, folder):
         "dask of objects": dd.from_pandas(objects, 3),
         "feather": folder / "table.feather",
         "folder": folder / "parts",
+        "folder read": rf.read(folder / "parts"),
         "dataset": pyarrow.dataset.dataset(folder / "pandas.parquet"),
         **by_each_call(folder / "pandas.parquet"),
         **by_each_call(folder / "polars.parquet"),
@@ -118,6 +119,7 @@ def text_routes(table, folder):
     book.save(folder / "book.xlsx")
     return {
         **by_each_call(folder / "commas.csv"),
+        "pattern read": rf.read(folder / "comma*.csv"),
         **by_each_call(folder / "tabs.tsv.gz", encoding="cp1252"),
         **by_each_call(folder / "book.xlsx"),
     }

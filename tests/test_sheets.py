@@ -4,7 +4,6 @@ import datetime as dt
 import gzip
 import os
 import re
-import resource
 import subprocess
 import sys
 
@@ -17,7 +16,7 @@ from helpers import ROOT, close, message, refused, simulated
 
 import riskfit as rf
 from riskfit.cli import main
-from riskfit.data.files import delimited
+from riskfit.data.files import delimited, tidying
 
 DATA = simulated(120)[["y", "x", "g", "c"]].round(3)
 TEXT = DATA.to_csv(index=False)
@@ -84,6 +83,14 @@ CLEANED = {
     "spaces below a title": "A survey, in 2020\n\n" + DATA.to_string(index=False),
     "subtotals": subtotalled(),
     "summaries": TEXT + "\n0.1,0.2,Mean,2\n1,1,SD,1\n3,3,Max,3\n",
+    "a total above a source": TEXT + "9,9,Total,9\n\nSource: a survey,1974\n",
+    "unknown summaries": TEXT + "\n0.1,0.2,Mean,2\n1,1,SD,1\n3,3,Skewness,3\n",
+    "summaries without a mean": TEXT + "\n0,0,Min,1\n3,3,Max,3\n",
+    "an average": TEXT + f"{DATA.y.mean():.2f},{DATA.x.mean():.2f},Average,{DATA.c.mean():.2f}\n",
+    "subtotals called total": re.sub("[abc] total", "Total", subtotalled()) + f",,Total,{DATA.c.sum()}\n",
+    "a total on top": LINES[0] + f"9,9,Total,{DATA.c.sum()}\n" + "".join(LINES[1:]),
+    "R's table with commas": DATA.rename(str).to_csv(index_label=False, quoting=2),
+    "control characters": DATA.assign(c="\x1a\x1a").to_csv(index=False),
     "a legend": TEXT + "\nFlags:\np,provisional\ne,estimated\n",
     "pages": "Annual report\n" + "".join(LINES[:70]) + "\nAnnual report\n" + LINES[0] + "".join(LINES[70:]),
     "a late short row": "".join([*LINES[:100], LINES[100].rpartition(",")[0] + "\n", *LINES[101:]]),
@@ -119,10 +126,11 @@ def test_late_cells_have_a_say():
     "second",
     [
         "\nAnnual figures\n" + TEXT[:150].rpartition("\n")[0] + "\n",
+        "\n2019,2020,group,\n1,2,a,3\n",
         "\nmean,spread,group,n\n1,2,a,3\n4,5,b,6\n",
         ",,,\nAnnual figures,,,\n12,14,a,1\n13,15,b,2\n",
     ],
-    ids=["same header", "other header", "no header"],
+    ids=["same header", "years", "other header", "no header"],
 )
 def test_a_second_table_is_refused_with_the_lines_that_choose(second):
     path = written(TEXT + second)
@@ -275,6 +283,8 @@ def test_r_files():
     assert list(rf.fit("y ~ arm", FORMATS / "kinds.rds").coef.index) == ["Intercept", "arm[T.drug]"]
     assert rf.read(FORMATS / "two.rda", sheet="cars").index[0] == "Mazda RX4"
     is_refused(FORMATS / "two.rda", "d, cars.*--sheet")
+    assert frame.sex[0] == "M"
+    is_refused(FORMATS / "twice.rds", "more than one column named 'y'")
     is_refused(FORMATS / "vector.rds", "no data frame")
 
 
@@ -332,12 +342,10 @@ def test_damage_is_named():
     ],
 )
 def test_a_full_disk_is_named_and_leaves_nothing(arguments, match, tmp_path):
-    def fill_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
-
-    command = [sys.executable, "-B", "-m", "riskfit", "fit", written(TEXT), "y ~ x", *arguments]
+    limited = "import resource, riskfit.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300)); riskfit.cli.main()"
+    command = [sys.executable, "-B", "-c", limited, "fit", written(TEXT), "y ~ x", *arguments]
     with open("printed", "w") as printed:
-        done = subprocess.run(command, stdout=printed, stderr=subprocess.PIPE, text=True, preexec_fn=fill_disk)
+        done = subprocess.run(command, stdout=printed, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 2 and re.fullmatch(f"Error: .*{match}.*\n", done.stderr), done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "printed"]
 
@@ -372,3 +380,76 @@ def test_damaged_files_give_a_result_or_our_error(kind):
             except rf.RiskfitError:
                 outcomes.add(rf.RiskfitError)
     assert rf.RiskfitError in outcomes
+
+
+def test_real_rows_are_not_taken_for_summaries(monkeypatch):
+    monkeypatch.setattr(tidying, "OPENING_CELLS", 100)
+    for ratings in (["Poor"] * 60 + ["Good"] * 50 + ["Average"] * 10, ["Poor", "Good"] * 59 + ["Good", "Average"]):
+        is_clean(written(DATA.assign(c=ratings).to_csv(index=False)))
+    rows = [[*DATA], *([*row] for row in DATA.to_numpy())]
+    rows[-1] += [None, "Total", 5]
+    is_clean(workbook(rows))
+    with pytest.warns(rf.RiskfitWarning, match="Left out the summary row 'Total'"):
+        assert len(EXPECTED.predict(written(TEXT + "9,9,Total,9\n"))) == 120
+
+
+def test_years_of_two_digits():
+    def dated(first, spelling):
+        days = pd.date_range(first, periods=120, freq="70D")
+        return days, written(DATA.assign(x=days.strftime(spelling)).to_csv(index=False))
+
+    for spelling in ("%m/%d/%y", "%d-%b-%y", "%y-%m-%d"):
+        days, path = dated("1967-07-01", spelling)
+        assert rf.read(path).x.tolist() == days.tolist()
+    is_refused(dated("1925-01-01", "%d/%m/%y")[1], "century")
+    days, path = dated("2001-01-01", "%y-%m-%d")
+    assert rf.read(path, dates="ymd").x.tolist() == days.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "match"),
+    [
+        (["1:02:10", "59:30"] * 60, "hours or minutes"),
+        ([f"{at}:30:00" for at in range(119)] + ["DNF"], "durations, and also 'DNF'"),
+        ([f"{at} kg" for at in range(119)] + ["unknown"], "in kg, and also 'unknown'"),
+        (["31/02/2020", *pd.date_range("2020-01-01", periods=119).strftime("%d/%m/%Y")], "also '31/02/2020'"),
+        (["16.5%", "17.2"] * 60, "mixes % and plain"),
+        (["<0.5", *np.arange(119) / 7], "also '<0.5'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_odd_cell_is_named(cells, match):
+    is_refused(written(DATA.assign(x=cells).to_csv(index=False)), match)
+
+
+def test_a_list_in_one_column_sets_no_decimal_mark_for_another():
+    path = written("y,x,choices\n" + "".join(f'{at % 7},{at % 5 + 1}.620,"1,2"\n' for at in range(30)))
+    is_refused(path, "1.620 could be a decimal or thousands", "y ~ x")
+    path = written("y,x\n" + "".join(f'{at % 7},"{at % 5 + 1},620"\n' for at in range(30)))
+    assert "read 1,620 as thousands" in message(rf.fit("y ~ x", path), "file")
+
+
+def test_a_late_word_among_many_numbers_is_named(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 200_000)
+    for word in ("refused", '"0,5"'):
+        text = "y,x\n" + "".join(f"1,{at}.5\n" for at in range(70_000)) + f"2,{word}\n3,4\n"
+        is_refused(written(text), "and also '(refused|0,5)'", "y ~ x")
+
+
+def test_numpys_header():
+    for separator in ", ":
+        np.savetxt("data.txt", DATA[["y", "x"]], delimiter=separator, header=separator.join("yx"))
+        close(rf.fit("y ~ x", "data.txt").coef, rf.fit("y ~ x", DATA).coef)
+
+
+def test_durations_pass_24_hours():
+    pyreadstat.write_sav(pd.DataFrame({"t": [100_000.0, -60, np.nan]}), "t.sav", variable_format={"t": "TIME8"})
+    close(rf.read("t.sav").t.dt.total_seconds(), [100_000, -60, np.nan])
+
+
+@pytest.mark.parametrize("labels", [{1: "one", 3: "3 or more"}, {1: "2", 2: "3"}])
+@pytest.mark.parametrize("term", ["c", "C(c)"])
+def test_new_rows_that_all_have_labels_are_read_as_in_training(term, labels):
+    for name, rows in (("train.sav", DATA), ("new.sav", DATA[DATA.c.isin(labels)])):
+        pyreadstat.write_sav(rows, name, variable_value_labels={"c": labels})
+    close(rf.fit(f"y ~ {term}", "train.sav").predict("new.sav"), rf.fit(f"y ~ {term}", DATA).predict(rows))

@@ -15,6 +15,8 @@ d <- data.frame(
 d$scaled <- scale(1:6, scale = FALSE)
 d$age <- haven::labelled_spss(c(20, 97, 999, 35, 40, 51), c("97 or older" = 97, refused = 999), na_values = 999)
 d$vote <- haven::labelled(c(2, 1, 2, 1, NA, 1), c(yes = 1, no = 2))
+d$sex <- haven::labelled_spss(c("M", "F", "X", "F", "M", "M"), c(Male = "M", Female = "F", Refused = "X"), na_values = "X")
+saveRDS(cbind(d["y"], y = 1:6), "twice.rds")
 saveRDS(tibble::as_tibble(d), "kinds.rds")
 cars <- head(mtcars[1:3])
 save(d, cars, file = "two.rda", compress = "xz")

@@ -33,7 +33,7 @@ class Reading:
     skip: Annotated[int | None, Option(min=0, help="The number of lines above the header.")] = None
     until: Annotated[int | None, Option(min=2, help="The table's last line, if something else follows it.")] = None
     na: Annotated[list[str] | None, Option(help="Another spelling of a missing value. Repeatable.")] = None
-    dates: Annotated[str | None, Option(help="The order in dates such as 01/02/2024: dmy or mdy.")] = None
+    dates: Annotated[str | None, Option(help="The order in dates such as 01/02/2024: dmy, mdy or ymd.")] = None
     stream: Annotated[bool, Option("--stream", help="Read in pieces, however small the file.")] = False
     scheduler: Annotated[str | None, Option(help="Run on the Dask cluster at this address.")] = None
 

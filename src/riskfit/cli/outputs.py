@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def print_json(value: Any) -> None:
     from riskfit.report.text import json_ready
 
-    print(json.dumps(json_ready(value), indent=2, allow_nan=False))
+    print(json.dumps(json_ready(value), indent=2, allow_nan=False, default=str))
 
 
 def width() -> int:

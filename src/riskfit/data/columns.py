@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -51,6 +51,7 @@ class Column:
     given: Callable[[], Any] | None = None  # the Arrow array as it came: of a text file, the cells as they are spelt
     notes: tuple[str, ...] = ()
     doubt: str | None = None
+    codes: tuple[float, ...] | None = None  # the number that each label stands for
 
     def __len__(self) -> int:
         return len(self.values)
@@ -58,7 +59,8 @@ class Column:
     def rows(self, rows: Rows) -> Column:
         given = self.given
         part = None if given is None else lambda: _rows(given(), rows)
-        return Column(self.name, self.kind, _rows(self.values, rows), self.labels, part, self.notes, self.doubt)
+        values = _rows(self.values, rows)
+        return Column(self.name, self.kind, values, self.labels, part, self.notes, self.doubt, self.codes)
 
     def numbers(self) -> Array:
         """Float64 values, with NaN where one is missing. This may be the user's own memory: never write to it."""
@@ -70,12 +72,18 @@ class Column:
         return values.astype(np.float64, copy=False)
 
     def _label_numbers(self) -> Array:
-        labels = self.labels or ()
+        labels = self.codes or self.labels or ()
         words = [label for label in labels if isinstance(label, str)]
         if words:
             word = next((word for word in words if not looks_numeric(word)), words[0])
             raise RiskfitError(f"Column {self.name!r} holds text such as {word!r}, where numbers are needed.")
         return np.array(labels, dtype=np.float64)
+
+    def rounded(self, number: float) -> float:
+        """A number as this column would hold it. In single precision, 0.2 is a little more than 0.2."""
+        held = self.values.dtype if isinstance(self.values, np.ndarray) else self.values.type
+        is_single = held == np.float32 if isinstance(held, np.dtype) else held == pa.float32()
+        return float(np.float32(number)) if is_single and abs(number) < np.finfo(np.float32).max else number
 
     def missing(self) -> Array:
         return self.values < 0 if self.labels is not None else np.isnan(self.numbers())
@@ -133,6 +141,9 @@ class Column:
         """
         codes, labels = self.coded()
         places = label_codes(labels, known)
+        if self.codes is not None and (places < 0).all():
+            labels = tuple(map(plain_label, self.codes))
+            return codes, labels, label_codes(labels, known)
         if ((places < 0).any() or spelt_twice(known)) and self.is_parsed:
             own_codes, spelt = self.as_spelt()
             if ((own_places := label_codes(spelt, known)) >= 0).sum() >= (places >= 0).sum():
@@ -145,7 +156,11 @@ class Column:
         if self.is_parsed and not as_text and self.kind in ("number", "boolean"):
             values = self.values if self.labels is None else pa.array(self.values == 1, mask=self.values < 0)
         values = _chunked(pa.array(values) if isinstance(values, np.ndarray) else values)
-        if pa.types.is_dictionary(values.type) or isinstance(values.type, pa.BaseExtensionType):
+        if (
+            pa.types.is_dictionary(values.type)
+            or isinstance(values.type, pa.BaseExtensionType)
+            or _is_bytes(values.type)
+        ):
             codes, labels = self.coded()
             values = (
                 pa.array(labels).take(pa.array(codes, mask=codes < 0)) if labels else pa.nulls(len(self), pa.string())
@@ -173,6 +188,10 @@ def _is_small_whole(label: Any) -> bool:
     return type(label) is int and abs(label) < 2**63
 
 
+def _is_bytes(held: pa.DataType) -> bool:
+    return held in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(held)
+
+
 def _rows(values: Any, rows: Rows) -> Any:
     return values[rows] if isinstance(rows, slice) or isinstance(values, np.ndarray) else values.take(rows)
 
@@ -194,7 +213,7 @@ def column_of(name: str, typed: Typed) -> Column:
     column = _from_arrow(name, _chunked(typed.values), typed.declared)
     kind = "id" if typed.is_id else column.kind
     given = typed.written or (lambda: typed.values)
-    return Column(name, kind, column.values, column.labels, given, typed.notes, typed.doubt)
+    return Column(name, kind, column.values, column.labels, given, typed.notes, typed.doubt, typed.codes)
 
 
 def _from_arrow(name: str, values: pa.ChunkedArray, declared: bool) -> Column:
@@ -246,8 +265,15 @@ def _from_extension(name: str, values: pa.ChunkedArray) -> Column:
         periods = pd.PeriodIndex.from_ordinals(stored.fill_null(pd.NaT.value).to_numpy(), freq=values.type.freq)
         return Column(name, "date", periods.to_timestamp().to_numpy())
     if values.type.extension_name in ("pandas.interval", "arrow.uuid"):
-        return replace(to_column(name, values.to_pylist()), kind="label")
+        return to_column(name, [own if own is None else str(own) for own in _listed(values)])
     return _from_arrow(name, stored, False)
+
+
+def _listed(values: Any) -> list[Any]:
+    """Arrow alone would spell pandas' intervals and periods as the numbers that they are stored in."""
+    if not getattr(values.type, "extension_name", "").startswith("pandas."):
+        return values.to_pylist()
+    return [None if pd.isna(own) else own for own in values.to_pandas()]
 
 
 def _recoded(values: pa.ChunkedArray) -> tuple[Array, tuple[Any, ...], bool]:
@@ -257,7 +283,7 @@ def _recoded(values: pa.ChunkedArray) -> tuple[Array, tuple[Any, ...], bool]:
         if at and chunk.dictionary.equals(values.chunk(at - 1).dictionary):
             own_labels.append(own_labels[-1])
         else:
-            listed = chunk.dictionary.to_pylist()
+            listed = _listed(chunk.dictionary)
             own_labels.append([None if label is None or label != label else plain_label(label) for label in listed])
     different = {id(own): own for own in own_labels}
     orders = [tuple(dict.fromkeys(label for label in own if label is not None)) for own in different.values()]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from riskfit.data.columns import Column, column_of, to_column
+from riskfit.data.labels import EXACT_BELOW
 from riskfit.data.pairing import check_same_index, index_of
-from riskfit.data.table import Headings, Table
+from riskfit.data.table import Headings, Source, Table
 from riskfit.data.typed import Typed, is_text, typed_vector
 from riskfit.errors import RiskfitError
+
+VALUE_CODES = b"riskfit value codes"  # in a schema's metadata: for labelled numbers, those of each column
 
 
 def is_dask(data: Any) -> bool:
@@ -66,6 +70,59 @@ def _pandas_table(frame: pd.DataFrame) -> Table:
     return Table.of(headings, len(frame), read, labels=frame.index)
 
 
+def remember(frame: pd.DataFrame, name: str, notes: Sequence[str], doubt: str | None, is_id: bool) -> None:
+    """Leave on a frame from a file what its column's type does not say."""
+    if notes or doubt or is_id:
+        frame.attrs.setdefault("riskfit", {})[name] = {"notes": list(notes), "doubt": doubt, "is_id": is_id}
+
+
+def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:
+    """Mark a frame as read from a file, with these notes and then its columns'."""
+    said = frame.attrs.setdefault("riskfit", {})
+    frame.attrs["notes"] = [*notes, *(note for own in said.values() for note in own["notes"])]
+    return frame
+
+
+def file_notes(frame: pd.DataFrame) -> list[str]:
+    """The notes that were given to `with_notes`."""
+    if "riskfit" not in frame.attrs:
+        return []
+    of_columns = {note for said in frame.attrs["riskfit"].values() for note in said["notes"]}
+    return [note for note in frame.attrs.get("notes", ()) if note not in of_columns]
+
+
+def frame_of(source: Source) -> pd.DataFrame:
+    """All of a stream's rows."""
+    head = source.head
+    parts: dict[str, list[pd.Series]] = {name: [] for name in head.names}
+    for table in source.tables(head.names):
+        for name in parts:
+            parts[name].append(_as_pandas(table.fetch(name), head.fetch(name)))
+    frame = pd.DataFrame({name: pd.concat(own or [pd.Series()], ignore_index=True) for name, own in parts.items()})
+    if head.labels is not None:
+        frame.index = head.labels[np.arange(len(frame))]
+    for name in parts:
+        column = head.fetch(name)
+        remember(frame, name, column.notes, column.doubt, column.kind == "id")
+    return with_notes(frame, source.notes)
+
+
+def _as_pandas(column: Column, head: Column) -> pd.Series:
+    """One piece of a column, whose kind and order `head` has."""
+    if head.kind in ("date", "duration") and column.kind == head.kind:
+        return pd.Series(column.values)
+    if head.kind in ("date", "duration"):
+        return pd.Series(pd.NaT, range(len(column)), head.values.dtype)
+    if head.kind == "number":
+        is_long = np.nanmax(np.abs(column.numbers()), initial=0) >= EXACT_BELOW
+        return pd.Series(column.for_output(as_text=False) if is_long else np.array(column.values))
+    codes, labels = column.coded()
+    values = pd.Series(np.array([*labels, None], object)[codes], dtype=object)
+    if head.kind in ("category", "ordered"):
+        return values.astype(pd.CategoricalDtype(head.labels, head.kind == "ordered"))
+    return values.astype("boolean") if head.kind == "boolean" else values.infer_objects()
+
+
 def _as_read(name: str, typed: Typed, said: Mapping[str, Any]) -> Typed:
     """A column of a frame from `rf.read` means what it meant in the file, for as long as it is left as text."""
     notes = tuple(said["notes"])
@@ -111,8 +168,14 @@ class PandasMetadata:
         self.described = {column.get("field_name") or column["name"]: column for column in said.get("columns", [])}
         self.index_columns = [name for name in stored if isinstance(name, str) and name in schema.names]
         self.range = next(
-            (pd.RangeIndex(own["start"], own["stop"], own["step"]) for own in stored if isinstance(own, dict)), None
+            (
+                pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
+                for own in stored
+                if isinstance(own, dict)
+            ),
+            None,
         )
+        self.codes = json.loads((schema.metadata or {}).get(VALUE_CODES, "{}"))
         self.listed = [name for name in schema.names if name not in self.index_columns]
 
     def pandas_type(self, name: str) -> str | None:
@@ -120,7 +183,7 @@ class PandasMetadata:
 
     def typed(self, name: str, values: Any) -> Typed:
         if self.pandas_type(name) != "categorical":
-            return Typed(values)
+            return Typed(values, codes=tuple(self.codes[name]) if name in self.codes else None)
         if pa.types.is_dictionary(values.type):
             return Typed(values, declared=True)
         return Typed(values.dictionary_encode())  # Parquet keeps the order of text alone
@@ -128,7 +191,13 @@ class PandasMetadata:
     def own_range(self, n_rows: int) -> pd.Index | None:
         """The stored range of a table with this many rows, unless it only counts them from 0."""
         fits = self.range is not None and len(self.range) == n_rows
-        return self.range if fits and not pd.RangeIndex(n_rows).equals(self.range) else None
+        return self.range if fits and not pd.RangeIndex(n_rows).identical(self.range) else None
+
+    def index_names(self, labels: Any) -> list[str]:
+        """The names by which the index can be used as a column, given what the rows are labelled by."""
+        if self.range is None or self.range.name is None or labels is None:
+            return self.index_columns
+        return [str(self.range.name)]
 
     def index(self, table: Any) -> pd.Index:
         """The stored index of some rows."""
@@ -140,10 +209,11 @@ class PandasMetadata:
 def arrow_table(table: Any, *, any_case: bool = False) -> Table:
     """View an Arrow table or batch, as the pandas frame that it was made from if it says so."""
     said = PandasMetadata(table.schema)
-    headings = Headings(said.listed, said.index_columns, any_case=any_case)
     labels = said.index(table) if said.index_columns else said.own_range(len(table))
 
     def read(name: str) -> Column:
+        if name not in table.schema.names:
+            return to_column(name, labels)
         return column_of(name, said.typed(name, table.column(name)))
 
-    return Table.of(headings, len(table), read, labels=labels)
+    return Table.of(Headings(said.listed, said.index_names(labels), any_case=any_case), len(table), read, labels=labels)

@@ -24,10 +24,16 @@ def plain_label(label: Any) -> Any:
     if isinstance(label, np.generic):
         label = label.item()
     if isinstance(label, float):
-        return int(label) if label.is_integer() and abs(label) < EXACT_BELOW else label
+        return int(label) if label.is_integer() and abs(label) < EXACT_BELOW else _as_typed(label)
     if isinstance(label, dt.datetime):
         return str(label).removesuffix(" 00:00:00")
     return label if isinstance(label, str | int) else str(label)
+
+
+def _as_typed(number: float) -> float:
+    """0.1 for the 0.10000000149011612 that single precision makes of it."""
+    is_single = len(repr(number)) > 15 and abs(number) < 1e7 and float(np.float32(number)) == number
+    return float(str(np.float32(number))) if is_single else number
 
 
 def unadorned(text: str) -> str:
@@ -79,7 +85,9 @@ def _label_codes(labels: tuple[Any, ...], known: tuple[Any, ...], truths: bool) 
 
     def meaning(label: Any) -> Any:
         value = numeral_value(label) if by_value else None
-        return folded(str(label)).removesuffix(" 00:00:00") if value is None else value
+        if value is None:
+            return folded(str(label)).removesuffix(" 00:00:00")
+        return value if value == value.to_integral_value() else _as_typed(float(value))
 
     loose: dict[Any, int] = {}
     for text, at in exact.items():

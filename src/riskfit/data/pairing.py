@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from riskfit.data.columns import to_column
 from riskfit.data.table import Table
 from riskfit.errors import RiskfitError, counted
 from riskfit.linalg import Array
+
+MOST_COMPARED = 5  # columns
 
 
 def index_of(values: Any) -> pd.Index | None:
@@ -60,3 +63,14 @@ def _unpaired(own: pd.Index, labels: pd.Index, what: str) -> RiskfitError:
         f"{what} {how}: {ours[at]!r} stands beside row {theirs[at]!r}. To pair them by index, pass it with "
         ".reindex(data.index); to pair them by position, with .to_numpy()."
     )
+
+
+def are_reordered(one: Table, other: Table, names: Sequence[str]) -> bool:
+    """Whether two tables' indexes, or their columns of these names, show the same rows in different orders."""
+    pairs = [(one[name].numbers(), other[name].numbers()) for name in names[:MOST_COMPARED]]
+    for ours, theirs in pairs:
+        if not np.array_equal(ours, theirs, True) and np.array_equal(np.sort(ours), np.sort(theirs), True):
+            return True
+    if pairs or not isinstance(one.labels, pd.Index) or not isinstance(other.labels, pd.Index):
+        return False
+    return not one.labels.equals(other.labels) and set(one.labels) == set(other.labels)

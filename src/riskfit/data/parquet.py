@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from riskfit.data.columns import LABEL_KINDS, Column, column_of
+from riskfit.data.columns import LABEL_KINDS, Column, column_of, to_column
 from riskfit.data.files.cells import without_codes
 from riskfit.data.files.failures import reading
 from riskfit.data.files.reading import register_pandas_types
@@ -97,17 +99,31 @@ class _Groups:
             _check_no_column_lost(first.file, first.schema, file, group.schema)
         self.first = self.said[first.file]
         added = (name for said in self.said.values() for name in said.listed if name not in first.schema.names)
-        self.headings = Headings([*self.first.listed, *dict.fromkeys(added)], self.first.index_columns, any_case=True)
+        self.labels = self._labels()
+        listed = [*self.first.listed, *dict.fromkeys(added)]
+        self.headings = Headings(listed, self.first.index_names(self.labels), any_case=True)
         self._held_index: tuple[int, Any] = (-1, None)
 
     def source(self) -> StreamSource:
-        labels = self._labels()
-        stretches = [Stretch(group.file, group.n_rows, partial(self._tables, group, labels)) for group in self.groups]
-        return StreamSource(Table.of(self.headings, 0, self._head_column, labels=labels), lambda: stretches)
+        stretches = [Stretch(group.file, group.n_rows, partial(self._tables, group)) for group in self.groups]
+        return StreamSource(Table.of(self.headings, 0, self._head_column, labels=self.labels), lambda: stretches)
 
-    def _labels(self) -> pd.Index | PartedIndex | None:
-        if len(self.files) == 1 and not self.first.index_columns:
-            return self.first.own_range(sum(group.n_rows for group in self.groups))
+    def _stored_ranges(self) -> PartedIndex | None:
+        """pandas stores a range as its ends. If every file's starts at 0, the rows are better named by position."""
+        sizes: Counter[str] = Counter()
+        for group in self.groups:
+            sizes[group.file] += group.n_rows
+        ranges = [
+            said.range for file, said in self.said.items() if said.range is not None and len(said.range) == sizes[file]
+        ]
+        if len(ranges) < len(sizes) or all(said.own_range(sizes[file]) is None for file, said in self.said.items()):
+            return None
+        starts = list(accumulate(list(sizes.values())[:-1], initial=0))
+        return PartedIndex(lambda: starts, ranges.__getitem__)
+
+    def _labels(self) -> PartedIndex | None:
+        if not self.first.index_columns:
+            return self._stored_ranges()
         if not all(said.index_columns == self.first.index_columns != [] for said in self.said.values()):
             return None
         starts = list(accumulate((group.n_rows for group in self.groups[:-1]), initial=0))
@@ -126,21 +142,34 @@ class _Groups:
         with reading(group.file):
             return self.said[group.file].typed(name, without_codes(batch.column(name), self.na))
 
-    def _tables(self, group: _Group, labels: Any, names: list[str], start: int) -> Iterator[Table]:
+    def _tables(self, group: _Group, names: list[str], start: int) -> Iterator[Table]:
         for batch in group.batches(names):
 
-            def read(name: str, batch: Any = batch) -> Column:
+            def read(name: str, batch: Any = batch, start: int = start) -> Column:
+                if self._is_range(name):
+                    return to_column(name, self.labels[np.arange(start, start + len(batch))])  # type: ignore[index]
                 with reading(group.file):
                     return column_of(name, self._typed(group, name, batch))
 
-            yield Table.of(self.headings, len(batch), read, start=start, labels=labels)
+            yield Table.of(self.headings, len(batch), read, start=start, labels=self.labels)
             start += len(batch)
+
+    def _is_range(self, name: str) -> bool:
+        return name not in self.headings.listed and name not in self.first.index_columns
+
+    def _is_empty(self, file: str, name: str) -> bool:
+        """pandas writes a column with no values as one of numbers."""
+        batches = (batch for group in self.groups if group.file == file for batch in group.batches([name]))
+        return all(batch.column(name).null_count == len(batch) for batch in batches)
 
     def _head_column(self, name: str) -> Column:
         """No rows, with the kind that the files agree on and any order that they all declare."""
+        if self._is_range(name):
+            return to_column(name, np.empty(0, np.int64))
         having = [group for group in self.files.values() if name in group.schema.names]
         lacking = [file for file, group in self.files.items() if name not in group.schema.names]
-        having = [group for group in having if group.schema.field(name).type != pa.null()] or having
+        if len({group.schema.field(name).type for group in having}) > 1:
+            having = [group for group in having if not self._is_empty(group.file, name)] or having[:1]
         columns = [column_of(name, self._typed(group, name, _no_rows(group.schema.field(name)))) for group in having]
         for group, column in zip(having, columns, strict=True):
             if column.kind != columns[0].kind and not {column.kind, columns[0].kind} <= set(LABEL_KINDS):

@@ -7,20 +7,19 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from riskfit.data.columns import Column, column_of
 from riskfit.data.files.options import ReadOptions
-from riskfit.data.frames import is_dask, is_frame, table_of
+from riskfit.data.frames import file_notes, frame_of, is_dask, is_frame, table_of
 from riskfit.data.streams import StreamSource, Stretch
 from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import RiskfitError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # One file of more bytes than this is streamed.
 STREAM_FROM = {"parquet": 64_000_000, "text": 256_000_000}
@@ -34,7 +33,7 @@ def read(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
     Parameters
     ----------
     path
-        The file, or "-" for the standard input.
+        A file, a folder, a pattern, or "-" for the standard input.
     **options
         sheet, separator, decimal, encoding, skip, until, na and dates, for what the file leaves in doubt.
 
@@ -43,9 +42,11 @@ def read(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
     DataFrame
         Its `attrs["notes"]` says what was cleaned.
     """
+    from riskfit.data.files.discovery import is_many
     from riskfit.data.files.reading import read_frame
 
-    return read_frame(_path(path), ReadOptions.checked(options))
+    path = _path(path)
+    return frame_of(stream(path, **options)) if is_many(path) else read_frame(path, ReadOptions.checked(options))
 
 
 def stream(path: str | os.PathLike[str], **options: Any) -> Source:
@@ -74,7 +75,7 @@ def open_source(data: Any, options: ReadOptions | None = None, *, whole: bool = 
     if isinstance(data, pd.Series) or (isinstance(data, list) and data and isinstance(data[0], dict)):
         data = pd.DataFrame(data if isinstance(data, list) else [data])  # one row, or records
     if isinstance(data, pd.DataFrame):
-        return MemorySource(table_of(data), _file_notes(data))
+        return MemorySource(table_of(data), file_notes(data))
     if isinstance(data, dict):
         return MemorySource(table_of(data))
     if "pyarrow.dataset" in sys.modules and isinstance(data, sys.modules["pyarrow.dataset"].Dataset):
@@ -84,14 +85,6 @@ def open_source(data: Any, options: ReadOptions | None = None, *, whole: bool = 
     if hasattr(type(data), "tables") and isinstance(data, Source):
         return data
     return MemorySource(table_of(data)) if is_frame(data) else _lazy_source(data)
-
-
-def _file_notes(frame: pd.DataFrame) -> list[str]:
-    """Those that `read` left on a frame, but for each column's own."""
-    if "riskfit" not in frame.attrs:
-        return []
-    of_columns = {note for said in frame.attrs["riskfit"].values() for note in said["notes"]}
-    return [note for note in frame.attrs.get("notes", ()) if note not in of_columns]
 
 
 def _lazy_source(data: Any) -> Source:
@@ -156,13 +149,18 @@ def _open_text(files: list[str], options: ReadOptions) -> StreamSource:
         return [Stretch(file, size, partial(tables, at, size)) for at, (file, size) in enumerate(columns.pieces())]
 
     def head_column(name: str) -> Column:
-        """No rows, with the labels of as many pieces as a message could need."""
-        pieces = (column_of(name, columns.typed(columns.places[name], at)) for at in range(len(columns.pieces())))
-        first = next(pieces).rows(np.arange(0))
+        """No rows, with as many of the labels as a message could need."""
+        place, count = columns.places[name], len(columns.pieces())
+        first = column_of(name, columns.typed(place, 0)).rows(np.arange(0))
+        if first.kind != "label":
+            return first
         labels = dict.fromkeys(first.labels or ())
-        while first.kind == "label" and len(labels) < MOST_HEAD_LABELS and (column := next(pieces, None)) is not None:
-            labels |= dict.fromkeys(column.labels or ())
-        return replace(first, labels=tuple(labels)) if first.kind == "label" else first
+        for at in range(1, count):
+            cells = columns.typed(place, at).values
+            if len(labels) > MOST_HEAD_LABELS:  # then only a stray word among numbers is of interest
+                cells = cells.filter(pc.match_substring_regex(cells, r"[^-+.\deE]"))[:10]
+            labels |= dict.fromkeys(pc.unique(cells).drop_null().to_pylist())
+        return replace(first, labels=tuple(labels))
 
     head = Table.of(headings, 0, head_column, prepare=columns.parse_named)
     return StreamSource(head, stretches, lambda: columns.notes)

@@ -24,6 +24,7 @@ class Typed(NamedTuple):
     is_id: bool = False  # numbers that would lose something without that text, such as 00501
     notes: tuple[str, ...] = ()  # what was cleaned
     doubt: str | None = None  # why the column cannot be used
+    codes: tuple[float, ...] | None = None  # the number that each of a dictionary's labels stands for, as in Stata
 
 
 def is_text(held: pa.DataType) -> bool:

@@ -57,6 +57,7 @@ def typical_row(design: Design, numbers: Array) -> dict[str, Any]:
     """These values of the numeric inputs, and each factor's commonest level."""
     row: dict[str, Any] = dict(zip(design.numeric, numbers, strict=True))
     row |= dict.fromkeys(design.labelled, "")  # for one that is only compared with some text
+    row |= {name: order[0] for name, order in design.orders.items() if name in row}
     return row | {name: atom.levels[np.argmax(atom.shares)] for name, atom in _factors(design).items()}
 
 
@@ -65,6 +66,7 @@ def effect_grids(design: Design, numbers: Array) -> Iterator[tuple[str, pd.DataF
     assert design.seen is not None
     spans = zip(design.numeric, design.seen.low, design.seen.high, strict=True)
     grids: dict[str, Any] = {name: np.linspace(low, high, POINTS) for name, low, high in spans}
+    grids |= {name: list(order[:MOST_LEVELS]) for name, order in design.orders.items()}
     for name, atom in _factors(design).items():
         grids[name] = [atom.levels[at] for at in np.sort(np.argsort(-atom.shares, kind="stable")[:MOST_LEVELS])]
     typical = typical_row(design, numbers)

@@ -44,6 +44,8 @@ def assess(estimator: Any, X: Any = None, y: Any = None, **options: Any) -> Fit:
             else from_sklearn(estimator, len(y) if weights is None else np.sum(weights))
         )
         X = _transformed(steps, X)
+        if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):  # these libraries sort the classes
+            y = y.astype(object)
     else:
         raise RiskfitError(
             f"assess reads fitted scikit-learn, statsmodels and glum models, not {type(estimator).__name__}."

@@ -90,7 +90,7 @@ def predictions(
         [*estimator.design.columns_read, *also, *[request.offset] * isinstance(request.offset, str)]
     ):
         with np.errstate(all="ignore"):
-            bound = bind(estimator.design, MemorySource(table), request, learn=False, unseen=unseen)
+            bound = bind(estimator.design, MemorySource(table, source.notes), request, learn=False, unseen=unseen)
             frame = predictor.frame(bound, band=interval == "band", seed=state.recipe.seed)
         frame.attrs["diagnostics"] = list(bound.diagnostics)
         for diagnostic in () if warned else bound.diagnostics:

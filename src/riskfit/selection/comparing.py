@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from riskfit.data.blocks import Block, sum_together
+from riskfit.data.pairing import are_reordered
 from riskfit.data.summing import sum_in_order
 from riskfit.errors import RiskfitError, number
 from riskfit.inference.analysis import Analysis
@@ -65,6 +66,10 @@ def _difference(one: Analysis, other: Analysis) -> str | None:
         or one.solution.data.in_memory != other.solution.data.in_memory
     ):
         return f"they were fitted on different rows, or with different weights. {common}"
+    inputs = [name for name in one.bound.design.numeric if name in other.bound.design.numeric]
+    heads = [own.bound.rows.source.head for own in (one, other)]
+    if are_reordered(heads[0], heads[1], [name for name in inputs if all(name in head for head in heads)]):
+        return f"their rows are in another order. {common}"
     if differ(slice(1, 2)) and losses[0].predicts:
         return "their outcomes differ, or their rows are in another order. Model the same outcome, on the same scale."
     return None

@@ -261,7 +261,10 @@ class _Labels:
     index: pd.Index
 
     def __add__(self, other: _Labels) -> _Labels:
-        index = self.index.append(other.index).unique()
+        if self.index.dtype == other.index.dtype != object:
+            index = self.index.append(other.index).unique()
+        else:  # pandas would join two types of long integers as floats
+            index = pd.Index(pd.unique(np.concatenate([own.index.astype(object) for own in (self, other)])), object)
         if len(index) > MOST_STREAMED_CLUSTERS:
             raise RiskfitError(f"Data in files or Dask can have at most {MOST_STREAMED_CLUSTERS:,} clusters.")
         return _Labels(index)

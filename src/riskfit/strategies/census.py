@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riskfit.data.columns import LABEL_KINDS, Column
-from riskfit.data.labels import looks_numeric
+from riskfit.data.labels import looks_numeric, numeral_value
 from riskfit.data.summing import Span
 from riskfit.data.table import Table
 from riskfit.errors import RiskfitError, listing
@@ -58,7 +58,13 @@ def take_census(rows: UsedRows, outcome: str, *, learning: bool) -> Census:
         survey = design.survey(used, mass) if learning else None
         return Census(len(table), lacking, where, len(used), counts.sum(), mass.sum(), spans, outcomes, survey)
 
-    census = rows.source.sum(count, rows.columns) or Census(0, {}, {})
+    try:
+        census = rows.source.sum(count, rows.columns) or Census(0, {}, {})
+    except TooManyLevels as error:
+        labels = rows.source.head[error.name].labels or () if error.name in rows.source.head else ()
+        if 0 < len(_stray_words(labels)) < len(labels) / 10:
+            raise numbers_as_text(error.name, labels, factor=False) from None
+        raise
     # In the inputs' order, whichever part of the rows showed each gap first.
     return census._replace(
         gaps={name: census.gaps[name] for name in (*design.numeric, *rows.columns) if name in census.gaps}
@@ -112,14 +118,12 @@ def tally(column: Column, mass: Array, known: tuple[Any, ...] | None = None) -> 
     totals = np.bincount(codes, mass, len(labels))
     present = np.flatnonzero(totals)
     if len(present) > MOST_COLUMNS:
-        mostly_numbers = column.kind == "label" and np.mean([looks_numeric(labels[at]) for at in present[:200]]) > 0.9
-        stray = mostly_numbers and not all(map(looks_numeric, labels))
-        raise numbers_as_text(column.name, labels, factor=False) if stray else too_many_levels(column.name)
+        raise TooManyLevels(column.name)
     return {labels[at]: totals[at] for at in present}
 
 
 def numbers_as_text(name: str, labels: Iterable[Any], *, factor: bool) -> RiskfitError:
-    words = [repr(label) for label in labels if not looks_numeric(label)]
+    words = [repr(label) for label in _stray_words(labels)]
     held = (
         f"and also {listing(words)}. Correct that, or mark it as missing (--na)"
         if words
@@ -130,11 +134,25 @@ def numbers_as_text(name: str, labels: Iterable[Any], *, factor: bool) -> Riskfi
     )
 
 
-def too_many_levels(name: str) -> RiskfitError:
-    return RiskfitError(
-        f"{name!r} has more than {MOST_COLUMNS:,} distinct labels, which is the limit for a factor. "
-        "If it is an ID, leave it out or use it as the cluster; otherwise pool its rare levels."
-    )
+class TooManyLevels(RiskfitError):
+    """A factor is past the limit."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name!r} has more than {MOST_COLUMNS:,} distinct labels, which is the limit for a factor. "
+            "If it is an ID, leave it out or use it as the cluster; otherwise pool its rare levels."
+        )
+
+
+def _stray_words(labels: Iterable[Any]) -> list[Any]:
+    """Those that are not numbers; or else, among plain numbers, a few such as 0,5."""
+    labels = list(labels)
+    odd = [label for label in labels if numeral_value(label) is None]
+    return [label for label in odd if not looks_numeric(label)] or (odd if len(odd) < len(labels) / 2 else [])
 
 
 def present_labels(totals: dict[Any, float]) -> tuple[Any, ...]:

@@ -17,8 +17,9 @@ from riskfit.data.matrix import Matrix, dense_block_rows
 from riskfit.data.summing import Span
 from riskfit.data.table import Table
 from riskfit.errors import Diagnostic, RiskfitError, listing, unknown
-from riskfit.expressions import Name, Node
+from riskfit.expressions import Name, Node, Number, Operation
 from riskfit.expressions.evaluation import OPERATORS
+from riskfit.expressions.tree import COMPARISONS
 from riskfit.linalg import Array
 
 if TYPE_CHECKING:
@@ -208,7 +209,17 @@ class Design(ABC):
         if isinstance(tree, Name):
             return self.numbers(table, tree.name)
 
-        values = expressions.evaluate(tree, _Inputs(self, table), compare_text=partial(self._compare, table))
+        def as_held(node: Node) -> Node:
+            match node:
+                case Operation(operator, (Name(name), Number(value))) if operator in COMPARISONS:
+                    return Operation(operator, (Name(name), Number(table[name].rounded(value))))
+                case Operation(operator, (Number(value), Name(name))) if operator in COMPARISONS:
+                    return Operation(operator, (Number(table[name].rounded(value)), Name(name)))
+            return node
+
+        values = expressions.evaluate(
+            expressions.rewrite(tree, as_held), _Inputs(self, table), compare_text=partial(self._compare, table)
+        )
         values = np.broadcast_to(values, len(table))
         if not np.isfinite(values).all():
             rows = table.name_rows(table.positions[~np.isfinite(values)])

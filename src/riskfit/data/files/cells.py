@@ -24,6 +24,7 @@ Piece = Callable[[], Any]  # gives a run of a column's rows as an Arrow array, f
 Parser = Callable[[Any], Any]
 
 SAMPLE_CELLS = 200
+MANY = 20  # different cells, beyond which a column is not taken for a list of choices
 MOST_MERGED_LABELS = 2000  # more than this are IDs, whose letter case may matter
 MOST_COUNTED_CELLS = 5 * MOST_MERGED_LABELS
 MOST_COMPARED_NUMERALS = 1_000_000
@@ -133,71 +134,102 @@ class Cells:
     def _numbers(self, sample: list[str]) -> Parsed | None:
         unit = "" if spellings.is_figure(sample[0]) else spellings.unit_of(sample)
         marks = self.options.decimal or ((",", ".") if self.decimal == "," else (".", ","))
-        parsers: list[Parser] = [spellings.whole_numbers]
-        parsers += [partial(spellings.numbers, mark=mark, unit=unit) for mark in marks]
-        parsers = [parse for parse in parsers if _fits(parse, sample)]
-        found, example = self._first_reading(parsers, settled=self.decimal is not None)
+        by_mark = [partial(spellings.numbers, mark=mark, unit=unit) for mark in marks]
+        parsers: list[Parser] = [spellings.whole_numbers, *by_mark]
+        found, example = self._first_reading([parse for parse in parsers if _fits(parse, sample)])
         if found is None:
-            return None
-        if example is not None:
+            return self._stray(sample, by_mark, f"numbers in {unit}") if unit else None
+        if example is not None and self.decimal is None:
             return self._doubt(
                 f"In column {self.name!r}, {example} could be a decimal or thousands. "
                 "Say which mark is the decimal one with --decimal."
             )
-        signs = [sign for sign in f"{spellings.CURRENCIES}%" if self._has(sign)]
+        signs = [sign for sign in f"{spellings.CURRENCIES}%" if self._some(sign, found)]
+        if signs == ["%"] and self._some("^[^%]*[1-9][^%]*$", found, pattern=True):
+            signs.append("plain numbers")
         if len(signs) > 1:
             return self._doubt(f"Column {self.name!r} mixes {' and '.join(signs)}. Convert it to one unit.")
         notes = [f"Read {self.name} as numbers, in {unit}."] if unit else []
-        notes += [f"{self.name} holds percentages, read as fractions."] if signs == ["%"] else []
+        if signs == ["%"]:
+            notes.append(f"{self.name} holds percentages, read as fractions.")
+        if example is not None and marks[0] not in example:
+            notes.append(f"In {self.name}, read {example} as thousands; --decimal changes that.")
         return Parsed(found, not unit and not signs and self.holds_ids(found), tuple(notes))
 
-    def _has(self, sign: str) -> bool:
-        return any(pc.any(pc.match_substring(piece(), sign)).as_py() for piece in self.pieces)
+    def _some(self, text: str, values: Sequence[Piece], *, pattern: bool = False) -> bool:
+        """Whether any cell that has a value holds this text."""
+        match = pc.match_substring_regex if pattern else pc.match_substring
+        pairs = zip(self.pieces, values, strict=True)
+        return any(pc.any(pc.and_(match(cells(), text), own().is_valid())).as_py() for cells, own in pairs)
 
-    def _first_reading(self, parsers: Sequence[Parser], *, settled: bool) -> tuple[list[Piece] | None, str | None]:
-        """The values by the first parser that fits, and a cell that the next would read otherwise, unless `settled`."""
+    def _first_reading(self, parsers: Sequence[Parser]) -> tuple[list[Piece] | None, str | None]:
+        """The values by the first parser that fits, and a cell that another would read otherwise."""
         readings = (found for parse in parsers if (found := self._carefully(parse)) is not None)
         first = next(readings, None)
-        other = None if first is None or settled else next(readings, None)
-        for cells, one, another in zip(self.pieces, first or (), other or (), strict=False):
-            if one().type == another().type and (at := pc.index(pc.not_equal(one(), another()), True).as_py()) >= 0:
-                return first, cells()[at].as_py().strip()
+        if first is None or pa.types.is_integer(first[0]().type):
+            return first, None
+        for other in readings:
+            for cells, one, another in zip(self.pieces, first, other, strict=True):
+                if (at := pc.index(pc.not_equal(one(), another()), True).as_py()) >= 0:
+                    return first, cells()[at].as_py().strip()
         return first, None
+
+    def _stray(self, sample: list[str], parsers: Sequence[Parser], what: str, fewest: int = MANY) -> Parsed | None:
+        """Where most of at least `fewest` different cells fit some parser, the doubt about one that fits none."""
+
+        def fits(cells: list[str]) -> bool:
+            return any(_fits(parse, cells) for parse in parsers)
+
+        tried = sample[:MANY]
+        if len(sample) < fewest or 2 * sum(fits([cell]) for cell in tried) <= len(tried):
+            return None
+        for run in self._runs(5 * SAMPLE_CELLS):
+            cells = pc.unique(with_values(run, self.options.na)).drop_null().to_pylist()
+            if cells and not fits(cells) and (word := next((cell for cell in cells if not fits([cell])), None)):
+                return self._doubt(
+                    f"Column {self.name!r} holds {what}, and also {word!r}. Correct that, or mark it as missing (--na)."
+                )
+        return self._doubt(f"The {what} in column {self.name!r} are not all spelt in one way. Spell them alike.")
 
     def _dates(self, sample: list[str]) -> Parsed | None:
         shaped = list(filter(spellings.is_date, sample))
-        if len(shaped) < len(sample) and len(shaped) <= max(5, len(sample) / 2):
+        if not shaped:
             return None
         if iso := self._quickly(spellings.iso_dates):
             return Parsed(iso)
-        orders = [self.options.dates] if self.options.dates else ["dmy", "mdy"]
+        orders = [self.options.dates] if self.options.dates else spellings.orders_of(shaped[0])
         parsers = [partial(spellings.dates, order=order) for order in orders]
-        found, example = self._first_reading(parsers, settled=spellings.has_day_first(sample[0]))
+        found, example = self._first_reading(parsers)
         if example is not None:
             return self._doubt(
-                f"In column {self.name!r}, {example} could have the day or the month first. "
-                "Say which with --dates dmy or --dates mdy."
+                f"In column {self.name!r}, {example} could have the day, month and year in more than one order. "
+                f"Say which with --dates {' or --dates '.join(orders)}."
             )
-        if found is not None:
+        if found is None:
+            any_order = [partial(spellings.dates, order=order) for order in ("dmy", "mdy")]
+            return self._stray(sample, parsers + any_order, "dates", 1 if shaped == sample else 6)
+        if not any(map(spellings.has_short_year, sample)):
             return Parsed(found)
-        if not all(
-            any(_fits(partial(spellings.dates, order=o), [cell]) for o in ("dmy", "mdy")) for cell in shaped[:20]
-        ):
-            return None  # such as the versions 1.2.3
-        odd = (cell for own in self.pieces for cell in with_values(pc.unique(own()), self.options.na).to_pylist())
-        if word := next((cell for cell in odd if cell and not spellings.is_date(cell)), None):
-            return self._doubt(
-                f"Column {self.name!r} holds dates, and also {word!r}. Correct that, or mark it as missing (--na)."
-            )
-        return self._doubt(
-            f"The dates in column {self.name!r} do not all have the order {' or '.join(orders)}. "
-            "Spell them alike, as 2024-12-31."
-        )
+        first = spellings.FIRST_SHORT_YEAR
+        decades = {(year - first) // 10 for own in found for year in pc.unique(pc.year(own())).drop_null().to_pylist()}
+        if {0, 9} <= decades:
+            return self._doubt(f"The century of the dates in column {self.name!r} is unclear. Write the years in full.")
+        return Parsed(found, notes=(f"Read the years in {self.name} as from {first} to {first + 99}.",))
 
     def _durations(self, sample: list[str]) -> Parsed | None:
-        found = _fits(spellings.durations, sample) and self._carefully(spellings.durations)
-        notes = (f"Read {self.name} as hours and minutes, counted in days.",) if sample[0].count(":") == 1 else ()
-        return Parsed(found, notes=notes) if found else None
+        if not any(":" in cell for cell in sample[:MANY]):
+            return None
+        found = self._carefully(spellings.durations) if _fits(spellings.durations, sample) else None
+        if found is None:
+            return self._stray(sample, [spellings.durations], "durations")
+        if not self._some("^[^:]*:[^:]*$", found, pattern=True):
+            return Parsed(found)
+        if self._some(":.*:", found, pattern=True):
+            return self._doubt(
+                f"Column {self.name!r} has durations such as 1:02:10 and such as 59:30, which could be hours or "
+                "minutes. Write them all as hours:minutes:seconds."
+            )
+        return Parsed(found, notes=(f"Read {self.name} as hours and minutes, counted in days.",))
 
     def _truths(self, sample: list[str]) -> Parsed | None:
         found = _fits(spellings.truths, sample) and self._carefully(spellings.truths)

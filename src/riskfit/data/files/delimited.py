@@ -51,9 +51,11 @@ class DelimitedSheet:
             rows = [
                 Line(number, [cell.strip() for cell in row]) for number, row in self._split(lines, options.skip or 0)
             ]
-            self.layout = self._with_row_names(find_layout(rows, name, guess=options.skip is None))
+            self.layout = self._with_row_names(find_layout(rows, name, guess=options.skip is None), lines)
             shown = decimal_mark(cell for row in self.layout.sample for cell in row[:200])
-        self.decimal = options.decimal or shown or ("." if self._separator == "," else None)
+        if self._separator == ",":  # there "1,2" may as well be a list, so it settles nothing for other columns
+            shown = None if shown == "," else "."
+        self.decimal = options.decimal or shown
         # Arrow knows neither runs of spaces, nor a space before a quotation mark, nor line numbers.
         spaced = self._separator == " " or any(f"{self._separator} {self._quote}" in line for line in lines)
         self._suits_arrow = not spaced and options.until is None
@@ -73,12 +75,7 @@ class DelimitedSheet:
         with self._open() as stream:
             start = stream.read(DETECTED_BYTES)
         found = chardet.detect(start, max_bytes=DETECTED_BYTES, include_encodings=ENCODINGS, compat_names=False)
-        if found["encoding"] is None:
-            raise RiskfitError(
-                f"{self.name} is not text: it has NUL bytes or other control characters. "
-                "If it is text all the same, name its encoding with --encoding."
-            )
-        return "utf-8" if found["encoding"] in ("ascii", "utf-8-sig") else found["encoding"]
+        return "utf-8" if found["encoding"] in (None, "ascii", "utf-8-sig") else found["encoding"]
 
     def _lines(self, skip: int) -> Iterator[str]:
         with io.TextIOWrapper(self._open(), self._encoding, newline="") as text:
@@ -102,7 +99,7 @@ class DelimitedSheet:
     def _split(self, lines: Any, skip: int) -> Iterator[tuple[int, list[str]]]:
         """Each row, with the line on which it ends."""
         if self._separator == " ":
-            lines = (line.strip().replace("\t", " ") for line in lines)
+            lines = (line.strip().replace("\t", " ").replace("# ", "#", line.startswith("#")) for line in lines)
         reader = csv.reader(lines, delimiter=self._separator, quotechar=self._quote, skipinitialspace=True)
         try:
             for row in reader:
@@ -112,13 +109,15 @@ class DelimitedSheet:
                 f"Cannot read {self.name} at line {skip + reader.line_num}: {error}. Check its quotation marks."
             ) from None
 
-    def _with_row_names(self, layout: Layout) -> Layout:
+    def _with_row_names(self, layout: Layout, lines: list[str]) -> Layout:
         """R and pandas leave their row names without a heading."""
         sample = layout.sample
-        if not sample or not all(len(row) == layout.width + 1 and row[-1] for row in sample[:-1] or sample):
+        rows = sample[:-1] or sample
+        if not all(len(row) == layout.width + 1 for row in rows) or not any(row[-1] for row in rows):
             return layout
         names = [row[0] for row in sample]
-        if len(set(names)) < len(names) or (self._separator == "," and any(map(is_figure, names))):
+        may_be_split = self._separator == "," and any(map(is_figure, names)) and not lines[-1].startswith(self._quote)
+        if len(set(names)) < len(names) or may_be_split:
             raise RiskfitError(
                 f"The rows of {self.name} have more cells than its header. If decimal commas split them, "
                 "save it with semicolons."
@@ -291,6 +290,8 @@ def _is_apart_by_spaces(lines: list[str], separator: str, quote: str) -> bool:
     rows = list(csv.reader((" ".join(line.split()) for line in lines), delimiter=" ", quotechar=quote))
     later = rows[len(rows) // 2 :]
     width, uses = Counter(map(len, later)).most_common(1)[0]
+    if all(f"{quote} {quote}" in line and line.startswith(quote) for line in lines):
+        return True
     if width < 2 or uses < len(later) / 2 or not any(len(row) == width and any(map(is_figure, row)) for row in later):
         return False
     if separator == "\t":  # tabs that only line the cells up vary in number

@@ -22,8 +22,8 @@ def reading(name: str) -> Iterator[None]:
     except UnicodeDecodeError as error:
         shown = bytes(error.object[max(error.start - 12, 0) : error.end + 12])
         raise RiskfitError(
-            f"{name} is not {error.encoding} throughout: it has {shown!r}. "
-            "Name the right encoding with --encoding, such as cp1252."
+            f"{name} is not {error.encoding.replace('charmap', 'cp1252')} throughout: it has {shown!r}. "
+            "Name the right encoding with --encoding, such as cp1252, cp850 or cp1251."
         ) from None
     except BaseException as error:  # a panic in a Rust library is not an Exception
         cause = (getattr(error, "strerror", None) or str(error).strip() or type(error).__name__).splitlines()[0]

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskfit.data.files.spellings import without
-from riskfit.data.labels import plain_label
+from riskfit.data.frames import VALUE_CODES
+from riskfit.data.labels import numeral_value, plain_label
 from riskfit.data.typed import is_text, typed_vector
 
 _STARTS = {
@@ -39,12 +44,17 @@ def read_labelled(name: str, content: Any, kind: str, encoding: str | None) -> p
     import pyreadstat
 
     options: dict[str, Any] = {} if encoding is None or kind == "por" else {"encoding": encoding}
-    columns, about = getattr(pyreadstat, f"read_{kind}")(io.BytesIO(content), output_format="dict", **options)
+    read = partial(getattr(pyreadstat, f"read_{kind}"), output_format="dict", **options)
+    columns, about = read(io.BytesIO(content))
+    times = [name for name, cells in columns.items() if isinstance(next(filter(None, cells), None), dt.time)]
+    if times and kind != "dta":  # these are durations, which pyreadstat wraps at 24 hours
+        seconds = read(io.BytesIO(content), usecols=times, disable_datetime_conversion=True)[0]
+        columns |= {name: pd.to_timedelta(np.array(seconds[name], float), unit="s") for name in times}
     labels = about.variable_value_labels
     if kind == "sas7bdat" and (catalogue := Path(name).expanduser().with_suffix(".sas7bcat")).is_file():
         formats = pyreadstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
         labels = {heading: formats.get(own, {}) for heading, own in about.variable_to_label.items()}
-    arrays = []
+    arrays, codes = [], {}
     for heading, cells in columns.items():
         values = pa.array(typed_vector(heading, cells).values, from_pandas=True)
         if is_text(values.type):
@@ -54,7 +64,9 @@ def read_labelled(name: str, content: Any, kind: str, encoding: str | None) -> p
         stored = about.readstat_variable_types.get(heading, "")
         values = values.cast(pa.int64()) if stored.startswith("int") and values.type == pa.float64() else values
         arrays.append(with_labels(values, labels.get(heading, {})))
-    return pa.table(arrays, list(columns))
+        if pa.types.is_dictionary(arrays[-1].type) and not is_text(values.type):
+            codes[heading] = sorted(code for code in labels[heading] if not isinstance(code, str))
+    return pa.table(arrays, list(columns), metadata={VALUE_CODES: json.dumps(codes)})
 
 
 def _stata_periods(values: Any, shown_as: str) -> Any:
@@ -71,7 +83,9 @@ def _stata_periods(values: Any, shown_as: str) -> Any:
 def with_labels(values: Any, labels: Mapping[Any, str]) -> Any:
     """Labels in the order of their codes, if every value has one. Age with "97 or older" stays a number."""
     present = pc.unique(values.drop_null()).to_pylist() if labels else []
-    if not present or not all(code in labels for code in present):
+    # Labels that are all numbers could be taken for the codes of another file, in which some value has no label.
+    are_numerals = all(numeral_value(label) is not None for label in labels.values())
+    if not present or are_numerals or not all(code in labels for code in present):
         return values
     codes = sorted(code for code in labels if isinstance(code, str) == isinstance(present[0], str))
     uses = Counter(labels[code] for code in codes)

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from riskfit.data.files.spellings import is_figure, is_missing
@@ -36,7 +36,10 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        return [" ".join(cell.split()) or f"column {at + 1}" for at, cell in enumerate(self.header.cells)]
+        first, *rest = self.header.cells
+        if len(self.numeric) == self.width:  # NumPy writes its header as a comment
+            first = re.sub(r"^# ?(?=\w+$)", "", first)
+        return [" ".join(cell.split()) or f"column {at + 1}" for at, cell in enumerate([first, *rest])]
 
     def unlisted(self) -> list[int]:
         """The places of the columns without a heading that are empty, or that number or name the rows."""
@@ -88,15 +91,25 @@ def are_years(cells: Sequence[str], below: Sequence[list[str]] = ()) -> bool:
         return False
     if years not in (sorted(set(years)), sorted(set(years), reverse=True)):
         return False
+    if len(years) > 2 and _are_evenly_spaced(years):
+        return not any(_are_evenly_spaced([row[at] for at in places if at < len(row)]) for row in below)
     under = [row[at] for row in below for at in places if at < len(row) and is_figure(row[at])]
     like = re.compile(r"\d{4}") if len(years) == 1 else _YEAR
     return sum(bool(like.fullmatch(cell)) for cell in under) <= (0 if len(years) == 1 else len(under) / 2)
 
 
+def _are_evenly_spaced(cells: list[str]) -> bool:
+    if not all(map(_YEAR.fullmatch, cells)):
+        return False
+    return len({int(later) - int(earlier) for earlier, later in pairwise(cells)}) == 1
+
+
 def _is_units(row: list[str], rest: list[list[str]]) -> bool:
     """Short words above the numeric columns, and nothing above the others."""
     units = {at: cell for at, cell in enumerate(row) if not is_missing(cell)}
-    if not units or not all(len(cell) < 16 and not re.match(r"[-+$€£(.]*\d", cell) for cell in units.values()):
+    if not units or not all(
+        len(cell) < 16 and not re.match(r"[-+$€£(.<>≤≥~ ]*\d|[A-Z]+\d+$", cell) for cell in units.values()
+    ):
         return False
     return all(any(is_figure(cells[at]) for cells in rest if at < len(cells)) for at in units)
 
@@ -115,9 +128,11 @@ def _header(filled: list[Line], name: str) -> int:
     uses = Counter(place for line in later for place, cell in enumerate(line.cells) if cell)
     width = sum(count > len(later) / 4 for count in uses.values())
 
+    following = {line.number: below for line, below in zip(filled, [*filled[1:], filled[-1]], strict=True)}
+
     def is_wide(line: Line) -> bool:
         if line.cells[0].startswith("#"):  # a comment, unless it is as wide as the table
-            return _size(line) >= width > 2
+            return _size(line) >= width > 2 or (_size(line) == width and _figures(following[line.number]) == width)
         return _size(line) >= max(min(width, 2), width - 1) and not line.cells[0].startswith("sep=")
 
     def numbers(at: int) -> int:

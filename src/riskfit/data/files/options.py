@@ -19,7 +19,7 @@ class ReadOptions:
     skip: int | None = None  # lines above the header
     until: int | None = None  # the table's last line
     na: Sequence[str] = ()
-    dates: str | None = None  # "dmy" or "mdy"
+    dates: str | None = None  # "dmy", "mdy" or "ymd"
 
     @staticmethod
     def checked(given: Mapping[str, Any]) -> ReadOptions:
@@ -35,7 +35,7 @@ class ReadOptions:
             "skip": lambda lines: whole("skip", lines, 0, 10**12),
             "until": lambda line: whole("until", line, 2, 10**12),
             "na": lambda codes: (str(codes),) if isinstance(codes, str | int | float) else tuple(map(str, codes)),
-            "dates": lambda order: choice("order of dates", order, ["dmy", "mdy"]),
+            "dates": lambda order: choice("order of dates", order, ["dmy", "mdy", "ymd"]),
         }
         return ReadOptions(**given | {name: check(given[name]) for name, check in checks.items() if name in given})
 

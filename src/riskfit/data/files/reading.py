@@ -22,7 +22,7 @@ from riskfit.data.files.rfiles import is_r_file, read_r
 from riskfit.data.files.sheets import SheetColumns
 from riskfit.data.files.spellings import without
 from riskfit.data.files.workbook import WorkbookSheet
-from riskfit.data.frames import PandasMetadata, arrow_table
+from riskfit.data.frames import PandasMetadata, arrow_table, remember, with_notes
 from riskfit.data.labels import EXACT_BELOW
 from riskfit.data.table import Headings, MemorySource, Table
 from riskfit.data.typed import Typed
@@ -128,14 +128,9 @@ def read_frame(path: str, options: ReadOptions) -> pd.DataFrame:
     columns = [found.typed(place, 0) for place in places]
     frame = _frame_of(pa.table([_for_pandas(typed) for typed in columns], list(map(str, places))))
     frame.columns = [found.names[at] for at in places]
-    said: dict[str, Any] = {
-        found.names[at]: {"notes": list(typed.notes), "doubt": typed.doubt, "is_id": typed.is_id}
-        for at, typed in zip(places, columns, strict=True)
-        if typed.notes or typed.doubt or typed.is_id
-    }
-    frame.attrs["notes"] = [*found.notes, *(note for own in said.values() for note in own["notes"])]
-    frame.attrs["riskfit"] = said
-    return frame
+    for at, typed in zip(places, columns, strict=True):
+        remember(frame, found.names[at], typed.notes, typed.doubt, typed.is_id)
+    return with_notes(frame, found.notes)
 
 
 def _for_pandas(typed: Typed) -> Any:
@@ -166,5 +161,4 @@ def _typed_frame(table: pa.Table) -> pd.DataFrame:
         if pa.types.is_dictionary(said.typed(name, values).values.type) and viewed[name].kind == "label":
             levels = frame.iloc[:, at].astype("category").array
             frame.isetitem(at, levels.reorder_categories(levels.categories.sort_values(), ordered=False))
-    frame.attrs["riskfit"] = {}
-    return frame
+    return with_notes(frame, [])

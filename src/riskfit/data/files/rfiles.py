@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from riskfit.data.files.labelled import with_labels
 from riskfit.data.files.options import ReadOptions
 from riskfit.data.files.workbook import chosen_part
 from riskfit.errors import RiskfitError, listing
@@ -30,11 +33,17 @@ def read_r(name: str, content: Any, options: ReadOptions) -> pd.DataFrame:
     """The file's data frame. Of several, `options.sheet` names one."""
     import rdata
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of each class, such as a tibble's, that is read as its parent is
-        found = rdata.conversion.convert(
-            rdata.parser.parse_data(content.to_pybytes()), _CLASSES, default_encoding=options.encoding or "utf-8"
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of each class, such as a tibble's, that is read as its parent
+            parsed = rdata.parser.parse_data(content.to_pybytes())
+            found = rdata.conversion.convert(parsed, _CLASSES, default_encoding=options.encoding or "utf-8")
+    except RiskfitError:
+        raise
+    except (AssertionError, NotImplementedError, ValueError) as error:
+        raise RiskfitError(
+            f"Cannot read {name}: it is damaged, or holds more than data, such as a function or a model "
+            f"({str(error) or type(error).__name__}). Save the data frame alone, with saveRDS."
+        ) from None
     if isinstance(found, pd.DataFrame):
         return found
     parts = found if isinstance(found, Mapping) else {}
@@ -56,28 +65,26 @@ def _microseconds(values: Any, seconds: int) -> Any:
 
 
 def _factor(codes: Any, about: Mapping[str, Any]) -> pd.Categorical:
-    levels = [None if level is None else str(level) for level in about["levels"]]
-    named = pd.Index([level for level in levels if level is not None]).unique()
+    levels = ["NA" if level is None else str(level) for level in about["levels"]]  # addNA makes that a level
+    named = pd.Index(levels).unique()
     places = np.append(named.get_indexer(levels), -1)[np.ma.filled(codes, 0) - 1]
     return pd.Categorical.from_codes(places, named, ordered="ordered" in about["class"])
 
 
 def _haven_labelled(values: Any, about: Mapping[str, Any]) -> Any:
     """A column that R read from Stata or SPSS follows the same rules as in those files."""
-    import pyarrow as pa
-
-    from riskfit.data.files.labelled import with_labels
-
-    values = np.asanyarray(values)
-    if values.dtype.kind not in "iuf":
-        return values
-    numbers = _numbers(values)
-    low, high = about.get("na_range", (np.inf, -np.inf))
-    numbers[np.isin(numbers, about.get("na_values", ())) | ((numbers >= low) & (numbers <= high))] = np.nan
-    named = about.get("labels")
-    labels = {} if named is None else dict(zip(_numbers(named.values), named.coords[named.dims[0]].values, strict=True))
-    labels = {code: str(label) for code, label in labels.items() if code == code}
-    return with_labels(pa.array(numbers, from_pandas=True), labels).to_pandas().array
+    values, named = np.asanyarray(values), about.get("labels")
+    cells = pd.Series(_numbers(values) if values.dtype.kind in "iuf" else values.astype(object))
+    is_missing = cells.isin([*about.get("na_values", ()), ""])
+    if "na_range" in about:
+        is_missing |= cells.between(*about["na_range"])
+    labels = {}
+    if hasattr(named, "coords"):  # rdata keeps the names of numbers, but not those of text
+        names = named.coords[named.dims[0]].values
+        labels = {code: str(name) for code, name in zip(_numbers(named.values), names, strict=True) if code == code}
+    return (
+        with_labels(pa.array(cells.to_numpy(), mask=(is_missing | cells.isna()).to_numpy()), labels).to_pandas().array
+    )
 
 
 def _column(values: Any) -> Any:
@@ -93,10 +100,15 @@ def _column(values: Any) -> Any:
 
 def _data_frame(parts: Mapping[str, Any], about: Mapping[str, Any]) -> pd.DataFrame:
     columns: dict[str, Any] = {}
+    if len(parts) < len(about["names"]):
+        twice = Counter(map(str, about["names"])).most_common(1)[0][0]
+        raise RiskfitError(f"The data frame has more than one column named {twice!r}. Rename or drop one in R.")
     for heading, values in parts.items():
         if isinstance(values, list | pd.DataFrame | Mapping):
             continue  # no model can use a list in each row
         values = _column(values)
+        if values.ndim > 2 or values.dtype.kind == "c":
+            continue
         if values.ndim == 2:
             columns |= {f"{heading}.{at}": _column(own) for at, own in enumerate(values.T, 1)}
         else:

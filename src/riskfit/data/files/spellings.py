@@ -26,6 +26,7 @@ NO_VALUE = (
     *(*DASHES, "---", "..", "...", "…", ":", "none", "missing", "nil", "nat", "n.d.", "nd", "na", "n/a", "null"),
     *("#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
 )
+FIRST_SHORT_YEAR = 1940  # years of two digits run from this one
 CURRENCIES = "$€£¥"
 
 _NUMBERS = {
@@ -175,7 +176,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def unit_of(cells: list[str]) -> str:
     """What follows the number in each of these different cells. A few, such as "5 mg" and "10 mg", are labels."""
-    found = _UNIT.fullmatch(cells[0])
+    found = next(filter(None, map(_UNIT.fullmatch, cells[:3])), None)
     return found[1] if found and (len(cells) > 8 or found[1].startswith("°")) else ""
 
 
@@ -192,28 +193,43 @@ def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
 
 
-def has_day_first(cell: str) -> bool:
-    """Only countries that put the day first write 31.12.2024."""
-    return re.match(r"\d+\.\d+\.\d{4}", cell) is not None
+def orders_of(cell: str) -> list[str]:
+    """The orders that a date of this shape may have. Only countries that put the day first write 31.12.2024."""
+    if re.match(r"\d\d-\d\d-\d\d(?!\d)", cell):
+        return ["dmy", "mdy", "ymd"]
+    return ["dmy"] if re.match(r"\d+\.\d+\.\d{4}", cell) else ["dmy", "mdy"]
 
 
 def dates(cells: Any, order: str) -> Any:
-    """Dates with month names, or in numbers: with the year first, or else in the `order` "dmy" or "mdy"."""
-    spelt: list[str | None] = []
-    for cell in cells.to_pylist():
-        found = cell and _DATE.fullmatch(cell)
-        if cell and not found:
-            raise Misfit
-        if found and found[1] and len(found[1]) < 3:
-            day, month = (found[1], found[2]) if order == "dmy" else (found[2], found[1])
-            if int(month) > 12 or len(found[3]) not in (2, 4):
-                raise Misfit
-            cell = f"{month}/{day}/{found[3]}{found[4] or ''}"
-        spelt.append(cell)
+    """Dates with month names, or in numbers: with a whole year first, or else in the `order` "dmy", "mdy" or "ymd"."""
+    spelt = [cell and _in_full(cell, order) for cell in cells.to_pylist()]
     times = pd.to_datetime(pd.Series(spelt, dtype=object), format="mixed", errors="coerce", utc=True)
     if times.isna().sum() > cells.null_count:
         raise Misfit
     return pa.array(times.dt.tz_localize(None).dt.as_unit("us"))
+
+
+def _in_full(cell: str, order: str) -> str:
+    """A date with a whole year, and if it is in numbers, with that first."""
+    found = _DATE.fullmatch(cell)
+    if not found:
+        raise Misfit
+    time = found[4] or ""
+    if not found[1]:
+        return re.sub(r"(?<!\d)\d\d$", lambda year: _whole_year(year[0]), cell.removesuffix(time)) + time
+    parts = dict(zip("ymd" if len(found[1]) > 2 else order, found.groups(), strict=False))
+    if len(parts["y"]) not in (2, 4) or int(parts["m"]) > 12 or int(parts["d"]) > 31:
+        raise Misfit
+    return f"{_whole_year(parts['y'])}-{parts['m']:0>2}-{parts['d']:0>2}{time}"
+
+
+def _whole_year(year: str) -> str:
+    return year if len(year) == 4 else str(FIRST_SHORT_YEAR + (int(year) - FIRST_SHORT_YEAR) % 100)
+
+
+def has_short_year(cell: str) -> bool:
+    """Whether a date leaves out its century."""
+    return re.search(r"\d{4}", cell.partition(":")[0]) is None
 
 
 def durations(cells: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,20 +14,24 @@ import pyarrow.compute as pc
 
 from riskfit.data.files.layout import Layout, are_years, two_tables
 from riskfit.data.files.spellings import is_figure, is_missing, numbers_among, tidied
+from riskfit.data.labels import plain_label
 from riskfit.data.typed import is_text
-from riskfit.errors import listing
+from riskfit.errors import counted, listing
 from riskfit.linalg import Array
 
 OPENING_CELLS = 500_000  # the first rows, in which subtotals and a label's other uses are looked for
 FEW_CELLS = 20_000  # these are quick to add up
+NEAR_MEAN = 0.05  # standard deviations
 MOST_FOOTER_ROWS = 60
 _TOTAL = re.compile(
-    r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|gesamt\w*|mean|average|overall)( ?\(.*\))?:?", re.I
+    r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|gesamt\w*|mean|average|overall|all)( ?\(.*\))?:?", re.I
 )
+_RATING = re.compile("average|overall", re.I)  # labels of summaries that are also ordinary ones
 _SUMMARY = re.compile(
-    r"(median|min(imum)?|max(imum)?|s\.?[de]\.?|std?\.? ?(dev\w*|err\w*)?\.?|variance|count|n):?", re.I
+    r"(median|min(imum)?|max(imum)?|s\.?[de]\.?m?|st(d|andard)?\.? ?(dev\w*|err\w*)?\.?|variance|count|n|\d\d%):?", re.I
 )
-_SUBTOTAL = r"(?i)^\s*(sub-? ?total.*|.+ total|total .+)\s*$"
+_SUBTOTAL = r"(?i)^\s*(sub-? ?total.*|(.+ )?total|total .+)\s*$"
+_CREDIT = re.compile(r"(sources?|notes?|quelle|fuente)\b.{0,3}:", re.I)
 _REMARK = re.compile(r"[^\W\d]{2}.*[\s:]|^[#*(]|^\W+$")
 
 
@@ -123,7 +128,7 @@ class _Scan:
     def _cells(self, batch: pa.Table, rows: Array) -> list[list[str]]:
         columns = [column.to_pylist() for column in _take(batch, rows).columns]
         return [
-            [self.sheet.gap if cell is None else str(cell).strip() for cell in row]
+            [self.sheet.gap if cell is None else str(plain_label(cell)).strip() for cell in row]
             for row in zip(*columns, strict=True)
         ]
 
@@ -164,7 +169,7 @@ class _Scan:
 
         def is_header(cells: list[str]) -> bool:
             over_numbers = [cells[at] for at in numeric if not is_missing(cells[at])]
-            if len(over_numbers) > 2 and are_years(cells, self.layout.sample[:8]):
+            if sum(map(is_figure, over_numbers)) > 1 and are_years(cells, self.layout.sample[:8]):
                 return True
             return bool(over_numbers) and not any(re.match(r"\W*\d", cell) for cell in over_numbers)
 
@@ -181,44 +186,79 @@ class _Scan:
                 break
         return found[-count:]
 
-    def is_unique(self, row: int, place: int, cell: str) -> bool:
-        """Whether no other of the first rows has this cell. "Average" may be a rating."""
-        opening = pa.concat_tables(self.opening).column(place)
-        return set(_where(pc.equal(pc.utf8_trim_whitespace(self._text(opening)), cell)).tolist()) <= {row}
+    def is_unique(self, place: int, cell: str) -> bool:
+        """Whether this cell of one of the last rows occurs nowhere else among them, or among the first."""
+        start = max(self.closing[0][0], sum(map(len, self.opening)))
+        batches = [*self.opening, *(batch.slice(max(start - first, 0)) for first, batch in self.closing)]
+        columns = (pc.utf8_trim_whitespace(self._text(batch.column(place))) for batch in batches)
+        return sum(pc.sum(pc.equal(column, cell)).as_py() or 0 for column in columns) <= 1
+
+    def holds_means(self, cells: list[str]) -> bool:
+        """Whether a row's numbers are all near the means of the first rows."""
+        places, opening = [at for at in self.layout.numeric if is_figure(cells[at])], pa.concat_tables(self.opening)
+        stated = _numbers(self.sheet, pa.array([cells[at] for at in places], pa.string()))
+        columns = (_numbers(self.sheet, opening.column(at)) for at in places)
+        known = (column[np.isfinite(column)] for column in columns)
+        return all(
+            len(own) and abs(own.mean() - mean) <= NEAR_MEAN * own.std()
+            for mean, own in zip(stated, known, strict=True)
+        )
 
 
 def _footer(scan: _Scan, notes: list[str]) -> list[int]:
     """The last rows, while they are remarks or are labelled as summaries."""
     blanks = np.concatenate([*scan.blanks, scan.repeats]).astype(np.int64)
-    numeric, most = scan.layout.numeric, min(MOST_FOOTER_ROWS, scan.n_rows - len(blanks) - 2)
-    if most <= 0 or _footer_label(scan, *scan.last_rows(1, blanks)[0], True) is None:
+    most = min(MOST_FOOTER_ROWS, scan.n_rows - len(blanks) - 2)
+    if most <= 0 or (not len(blanks) and _footer_label(scan, scan.last_rows(1, blanks)[0][1], False) is None):
         return []
-    last = scan.last_rows(most, blanks)
-    with_figures = [row for row, cells in last if not numeric or any(is_figure(cells[at]) for at in numeric)]
-    legend_from = min(blanks[blanks > max(with_figures, default=scan.n_rows)], default=scan.n_rows)
+    blocks: list[list[tuple[int, list[str]]]] = []  # runs of rows with no blank one between
+    for row, cells in scan.last_rows(most, blanks):
+        if not blocks or blocks[-1][-1][0] < row - 1:
+            blocks.append([])
+        blocks[-1].append((row, cells))
     found: list[tuple[int, str, str]] = []
-    for row, cells in reversed(last):
-        if (label := _footer_label(scan, row, cells, row > legend_from)) is None:
+    for block in reversed(blocks):
+        # In a file with blank rows throughout, one more sets nothing apart.
+        own = _footer_of_block(scan, block, block[0][0] - 1 in blanks and len(blanks) < scan.n_rows / 2 - 1)
+        found += own
+        if len(own) < len(block):
             break
-        found.append((row, *label))
-    while found and _SUMMARY.fullmatch(found[-1][2]) and not any(_TOTAL.fullmatch(own[2]) for own in found):
-        found.pop()  # Max is also a name
     notes += [f"Left out the {kind} {label[:40]!r} at the end." for _, kind, label in found[:4]]
     notes += [f"Left out {len(found) - 4} more such rows."] if len(found) > 4 else []
     return [row for row, _, _ in found]
 
 
-def _footer_label(scan: _Scan, row: int, cells: list[str], set_apart: bool) -> tuple[str, str] | None:
+def _footer_of_block(scan: _Scan, block: list[tuple[int, list[str]]], set_apart: bool) -> list[tuple[int, str, str]]:
+    """From the last upwards: each row's number, what it is, and its label."""
+    labels = [
+        (row, _footer_label(scan, cells, set_apart), next((cell for cell in cells if cell and not is_figure(cell)), ""))
+        for row, cells in block[::-1]
+    ]
+    summaries = sum(label is not None and label[0] == "summary row" for _, label, _ in labels)
+    numeric = scan.layout.numeric
+    is_legend = bool(numeric) and not any(is_figure(cells[at]) for _, cells in block for at in numeric)
+    if set_apart and (is_legend or (2 * summaries >= len(block) > 1)):
+        return [(row, *(label or ("remark" if is_legend else "summary row", first))) for row, label, first in labels]
+    found = [(row, *label) for row, label, _ in takewhile(lambda own: own[1], labels) if label]
+    while found and _SUMMARY.fullmatch(found[-1][2]) and not any(_TOTAL.fullmatch(own[2]) for own in found):
+        found.pop()  # Max is also a name
+    return found
+
+
+def _footer_label(scan: _Scan, cells: list[str], set_apart: bool) -> tuple[str, str] | None:
+    headings, numeric = scan.layout.header.cells, scan.layout.numeric
     filled = [(place, cell) for place, cell in enumerate(cells) if cell and (place == 0 or not is_missing(cell))]
     for place, cell in filled:
-        if (_TOTAL.fullmatch(cell) or _SUMMARY.fullmatch(cell)) and scan.is_unique(row, place, cell):
-            return "summary row", cell
+        is_label = (_TOTAL.fullmatch(cell) or _SUMMARY.fullmatch(cell)) and (headings[place] or place == filled[0][0])
+        if is_label and not (place in numeric and is_figure(cell)) and scan.is_unique(place, cell):
+            may_be_rating = _RATING.fullmatch(cell) and place not in numeric and not set_apart
+            if not may_be_rating or scan.holds_means(cells):
+                return "summary row", cell
     if not filled or len(cells) == 1:
         return None
-    if set_apart and not any(is_figure(cells[at]) for at in scan.layout.numeric):
-        return "remark", filled[0][1]
-    is_remark = sum(map(bool, cells)) == 1 and _REMARK.search(filled[0][1]) and not is_missing(filled[0][1])
-    return ("remark", filled[0][1]) if is_remark and scan.is_unique(row, *filled[0]) else None
+    place, cell = filled[0]
+    is_alone = sum(map(bool, cells)) == 1 and _REMARK.search(cell) and not is_missing(cell)
+    return ("remark", cell) if (is_alone or _CREDIT.match(cell)) and scan.is_unique(place, cell) else None
 
 
 def _check_one_table(sheet: Sheet, scan: _Scan, end: int) -> None:
@@ -250,8 +290,8 @@ def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array
     places = [at for at in labelled if _has_subtotal(opening.column(at))]
     if places:
         rows, stated, sums = _running_sums(sheet, left_out, places, -1)
-        if len(rows) and _agree(stated, sums).all(axis=0).any():
-            notes.append(f"Left out {len(rows):,} subtotal rows.")
+        if len(rows) and _are_subtotals(stated, sums):
+            notes.append(f"Left out {counted(len(rows), 'row')} of totals or subtotals.")
             return rows
     row, cells = scan.last_rows(1, left_out)[0]
     filled = [at for at in layout.numeric if is_figure(cells[at])]
@@ -260,7 +300,7 @@ def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array
     if scan.n_rows * layout.width > FEW_CELLS and not _could_be_sums(sheet, cells, filled):
         return np.empty(0)
     rows, stated, sums = _running_sums(sheet, left_out, [], row)
-    if not _agree(stated, sums)[0, np.isin(layout.numeric, filled)].all():
+    if not _agree(stated[0], sums[0])[np.isin(layout.numeric, filled)].all():
         return np.empty(0)
     notes.append("Left out the last row, which is the sum of the others.")
     return rows
@@ -290,7 +330,7 @@ def _could_be_sums(sheet: Sheet, cells: list[str], places: list[int]) -> bool:
 
 
 def _running_sums(sheet: Sheet, left_out: Array, places: list[int], last: int) -> tuple[Array, Array, Array]:
-    """The row `last` and those labelled as subtotals at `places`; their numbers; and the sums of the rows between."""
+    """The row `last` and those labelled as subtotals at `places`, their numbers, and the sums of the runs around."""
     rows: list[int] = []
     stated, sums, start, carried = [], [], 0, np.zeros(len(sheet.layout.numeric))
     for batch in sheet.batches():
@@ -307,7 +347,13 @@ def _running_sums(sheet: Sheet, left_out: Array, places: list[int], last: int) -
             sums.append(carried + values[first:row].sum(axis=0))
             first, carried = row + 1, 0 * carried
         start, carried = start + len(batch), carried + values[first:].sum(axis=0)
-    return np.array(rows), np.array(stated), np.array(sums)
+    return np.array(rows), np.array(stated), np.array([*sums, carried])
+
+
+def _are_subtotals(stated: Array, sums: Array) -> bool:
+    """Whether in some column each is the sum of the run above it, or each of the run below; or else of all the runs."""
+    is_grand = _agree(stated, np.broadcast_to(sums.sum(axis=0), stated.shape))
+    return any((is_grand | _agree(stated, runs)).all(axis=0).any() for runs in (sums[:-1], sums[1:]))
 
 
 def _agree(stated: Array, sums: Array) -> Array:

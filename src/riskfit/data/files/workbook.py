@@ -110,7 +110,7 @@ def _whole_if_exact(values: Any) -> Any:
 
 
 def _chosen_sheet(name: str, content: Any, wanted: str | int | None) -> tuple[list[list[Any]], list[Merge], list[str]]:
-    from python_calamine import CalamineWorkbook, MergedCellsNotSupported
+    from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
 
@@ -121,7 +121,8 @@ def _chosen_sheet(name: str, content: Any, wanted: str | int | None) -> tuple[li
             sheet = book.get_sheet_by_name(title, load_merged_cells=False)
         return sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
 
-    titles = book.sheet_names if wanted is None else [chosen_part("sheet", wanted, book.sheet_names)]
+    shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    titles = shown or book.sheet_names if wanted is None else [chosen_part("sheet", wanted, book.sheet_names)]
     sheets = {title: load(title) for title in titles}
     tables = [
         title
@@ -131,7 +132,7 @@ def _chosen_sheet(name: str, content: Any, wanted: str | int | None) -> tuple[li
     if len(tables) > 1:
         raise RiskfitError(f"{name} has tables on the sheets {listing(map(repr, tables))}. Choose one with --sheet.")
     chosen = tables[0] if tables else max(sheets, key=lambda title: len(sheets[title][0]))
-    return *sheets[chosen], [f"Read the sheet {chosen!r}."] if len(sheets) > 1 else []
+    return *sheets[chosen], [f"Read the sheet {chosen!r}."] if wanted is None and len(book.sheet_names) > 1 else []
 
 
 def chosen_part(kind: str, wanted: str | int, names: list[str]) -> str:

@@ -17,7 +17,7 @@ from riskfit.expressions import FUNCTIONS, Call, Name, Node, Number, Operation, 
 from riskfit.expressions.evaluation import check
 from riskfit.expressions.settings import call_checked, constant
 from riskfit.linalg import Array
-from riskfit.strategies.census import numbers_as_text, present_labels, too_many_levels
+from riskfit.strategies.census import TooManyLevels, numbers_as_text, present_labels
 from riskfit.strategies.design import MOST_COLUMNS, is_constant
 from riskfit.strategies.formula import bases
 from riskfit.strategies.rows import UsedRows
@@ -121,7 +121,7 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
     for label in rows.in_order(tree, present_labels(totals)):
         mass[str(label)] = mass.get(str(label), 0.0) + totals[label]
     if len(mass) > MOST_COLUMNS:
-        raise too_many_levels(atom.label)
+        raise TooManyLevels(atom.label)
     found = tuple(mass)
     first = label_codes(atom.levels, found)
     if (first < 0).any():
@@ -129,6 +129,7 @@ def learn_factor(atom: Atom, totals: dict[Any, float], rows: UsedRows, n: float)
     levels = tuple(dict.fromkeys([*(found[at] for at in first), *found]))
     shares = np.array([mass[level] for level in levels]) / sum(mass.values())
     implicit = isinstance(tree, Name) and atom.label == tree.name and kind == "label"
+    implicit = implicit and all(isinstance(label, str) for label in totals)
     spelt = rows.source.head[atom.label].labels if implicit else None
     doubts = _doubts(atom.label, levels, shares, spelt)
     if len(mass) == n > 20:
