@@ -79,7 +79,7 @@ def _haven_labelled(values: Any, about: Mapping[str, Any]) -> Any:
     if "na_range" in about:
         is_missing |= cells.between(*about["na_range"])
     labels = {}
-    if hasattr(named, "coords"):  # rdata keeps the names of numbers, but not those of text
+    if named is not None and values.dtype.kind in "iuf":  # rdata keeps the names of numbers, but not those of text
         names = named.coords[named.dims[0]].values
         labels = {code: str(name) for code, name in zip(_numbers(named.values), names, strict=True) if code == code}
     return (
