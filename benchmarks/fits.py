@@ -51,7 +51,7 @@ def squared():
     yield Row("Its memory", "the input's size", peak(lambda: whole(rf.fit(X, y))), X.nbytes / 1e6, 4, unit="MB")
     arrays = (
         "riskfit from arrays",
-        1 / 1.5,
+        1 / 1.3,
         lambda: whole(rf.fit(X, y)),
         lambda fit, other: gap(fit.coef, other.coef),
         1e-9,
@@ -107,7 +107,7 @@ def command():
         ).to_csv(path, index=False)
         peer = (
             "pyarrow.csv",
-            1 / 1.5,
+            1 / 1.3,
             lambda: pyarrow.csv.read_csv(path),
             lambda frame, table: gap(frame.x0, table["x0"]),
             0,
