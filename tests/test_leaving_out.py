@@ -8,7 +8,8 @@ from scipy.optimize import minimize_scalar
 from sklearn.linear_model import Lasso
 
 import riskfit as rf
-from riskfit.inference import rowwise, units
+from riskfit.inference import row_influence as rowwise
+from riskfit.inference import unit_influence as units
 
 DATA = simulated(90)
 

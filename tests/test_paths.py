@@ -7,7 +7,7 @@ from helpers import close, simulated
 from sklearn.linear_model import Lasso
 
 import riskfit as rf
-from riskfit.selection import lasso_paths
+from riskfit.learners import lasso_paths
 
 DATA = simulated(120)
 

@@ -10,9 +10,9 @@ from scipy.special import logit
 from sklearn.tree import DecisionTreeRegressor
 
 import riskfit as rf
-from riskfit.inference.analysis import Analysis
-from riskfit.regret.estimation import EstimationError
-from riskfit.regret.slope import SlopeForecast
+from riskfit.evaluation.learning_curve import EstimationError
+from riskfit.learners.regression import Analysis
+from riskfit.learners.slope import SlopeForecast
 
 N = 120
 DATA = simulated(N)

@@ -7,9 +7,9 @@ from helpers import close, simulated
 from scipy.optimize import linprog
 
 import riskfit as rf
-from riskfit.fitting.posing import pose
-from riskfit.fitting.solve import solve
-from riskfit.strategies.formula import design
+from riskfit.model.posing import pose
+from riskfit.model.solve import solve
+from riskfit.terms import formula as design
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])

@@ -9,8 +9,8 @@ from scipy import optimize, stats
 from scipy.signal import lfilter
 
 import riskfit as rf
-from riskfit.inference.estimates import Moments
 from riskfit.inference.serial import cosine_count
+from riskfit.intervals import Moments
 
 DATA = simulated(160)
 
@@ -58,7 +58,7 @@ def test_weights_in_time_are_scaled_rows(kind, lag):
 def test_a_tails_index_is_hills_up_to_a_cap_and_its_scale_has_the_tails_weight(power):
     rng = np.random.default_rng(0)
     values, weights = np.sort(rng.uniform(size=200) ** -power), np.linspace(0.2, 1.8, 200)
-    spread, excess = Moments.of(values, weights).spread(), values - values[0]
+    spread, excess = Moments.of(values, weights).estimate(), values - values[0]
     index = min(np.log(excess[-10:] / excess[-11]).mean(), 0.8)
     close([spread.tail_index, spread.tail_scale], [index, excess[-11] * 10**index * index * weights[-10:].mean() / 200])
 

@@ -17,7 +17,7 @@ from helpers import SMOOTH, close, refused, simulated
 import riskfit as rf
 from riskfit.cli import main
 from riskfit.data import quantiles
-from riskfit.strategies.formula import design
+from riskfit.terms import formula as design
 
 DATA = simulated(600).sort_values("event", ignore_index=True, kind="stable")  # the default sort varies by processor
 DATA.loc[590:, "g"] = "late"

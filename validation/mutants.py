@@ -14,10 +14,10 @@ ROOT = Path(__file__).parent.parent
 
 # file -> (the mistake, the tests that catch it, the text, its replacement)
 MISTAKES = {
-    "fitting/kinks.py": [
+    "model/kinks.py": [
         ("double the bandwidth", "intervals", "return 0.9 * spread", "return 1.8 * spread"),
     ],
-    "inference/pairs.py": [
+    "evaluation/auc.py": [
         ("double the AUC's standard error", "metrics", "se = np.sqrt(variance +", "se = 2 * np.sqrt(variance +"),
         ("z for the AUC", "metrics", "critical(level, df)", "critical(level, np.inf)"),
         ("one side for a perfect AUC", "spreads", "((1 - level) / 2) **", "(1 - level) **"),
@@ -37,7 +37,7 @@ MISTAKES = {
             "critical(level, self._df(weights))",
         ),
     ],
-    "inference/units.py": [
+    "inference/unit_influence.py": [
         ("refits see their own block", "time", "np.cumsum(chosen) == 0", "np.cumsum(chosen) - chosen == 0"),
         ("refits see later blocks", "time", "np.cumsum(chosen) == 0", "~chosen"),
         ("one step sees later blocks", "time", "np.cumsum(own[latest_first], axis=0)", "own[latest_first]"),
@@ -50,7 +50,7 @@ MISTAKES = {
         ("blocks ignore the lag", "spreads", "default_lag(times) if lag is None else lag", "default_lag(times)"),
         ("a fold's search keeps all the blocks", "time", "if not problem.partial:", "if True:"),
     ],
-    "inference/estimates.py": [
+    "intervals.py": [
         ("a difference ignores skewness", "comparing", "spread._replace(tail_scale=0.0).ends(level)[1]", "-np.inf"),
         ("skewness may narrow a difference", "comparing", "spread.symmetric().ends(level)[1]", "-np.inf"),
         ("a difference has no unseen tail", "comparing", "np.hypot(seen, _unseen(", "np.hypot(seen, 0 * _unseen("),
@@ -65,7 +65,7 @@ MISTAKES = {
         ("no cap on a tail's index", "comparing", "np.minimum(index, HEAVIEST)", "index"),
         ("df ignores unequal weights", "leaving_out", "np.minimum(n, self.effective_n)", "n"),
     ],
-    "inference/held_out.py": [
+    "evaluation/held_out.py": [
         ("blocks are independent", "spreads", "(1 + persistence) / (1 - persistence)", "1.0"),
         ("blocks' autocorrelation stays biased", "spreads", " + 2 / len(means)", ""),
         ("no cap on blocks' persistence", "spreads", "0, MOST_PERSISTENT", "0, 0.999"),
@@ -95,7 +95,7 @@ MISTAKES = {
             "self.level, self._slopes",
         ),
         ("no Bonferroni in a prediction", "intervals", "critical(self.wald.level(self.level),", "critical(self.level,"),
-        ("a prediction's se stays on the link scale", "against_r", "se * link.slope(eta)", "se"),
+        ("a prediction's se stays on the link scale", "against_r", "se * link.derivative(eta)", "se"),
         ("a class's interval is not rescaled", "spreads", "reach /= np.maximum(shares * (1 - shares), 1e-300)", "pass"),
         (
             "an interval may miss the shrunken prediction",
@@ -104,7 +104,7 @@ MISTAKES = {
             "low, high",
         ),
     ],
-    "inference/resampling.py": [
+    "evaluation/resampling.py": [
         ("the bootstrap's optimism is halved", "spreads", "float(np.mean(gaps))", "float(np.mean(gaps)) / 2"),
         (
             "the bootstrap ignores clusters",
@@ -115,7 +115,7 @@ MISTAKES = {
         ("the bootstrap forgets counts", "spreads", "counts / counts.sum()", "np.full(len(counts), 1 / len(counts))"),
         ("folds ignore the seed", "spreads", "uniform(block.index // folds, seed)", "uniform(block.index // folds, 0)"),
     ],
-    "inference/analysis.py": [
+    "learners/regression.py": [
         ("folds have no pair variance", "spreads", "pair_variance=pairs)", "pair_variance=0.0)"),
         ("the trace ignores clusters", "spreads", 'self.covariance("CR0")', 'self.covariance("HC0")'),
     ],
@@ -131,12 +131,12 @@ MISTAKES = {
         ("dependence is noted by chance", "spreads", "max(0.2, 4 / np.sqrt(bound.census.n_rows))", "0.2"),
         ("no note on an exact kinked fit", "spreads", "rows.train <= 1e-8 *", "rows.train < -1e-8 *"),
     ],
-    "inference/metrics.py": [
+    "evaluation/metrics.py": [
         ("a metric has no pair variance", "metrics", "inflation=inflation", "inflation=1.0"),
         ("one side for no errors", "spreads", "((1 - level) / 2) **", "(1 - level) **"),
         ("R²'s constant is not left out", "inference", "if held.pair_variance else 0.0", "if False else 0.0"),
     ],
-    "selection/comparing.py": [
+    "evaluation/comparing.py": [
         ("a comparison has no pair variance", "comparing", "down, _pair_variance(*pair), level", "down, 0.0, level"),
         ("a reference has no pair variance", "comparing", "_pair_variance(*pair) if dependent else 0.0", "0.0"),
         ("pair variances do not cancel", "comparing", " - 2 * cross", ""),
@@ -146,7 +146,7 @@ MISTAKES = {
         ("no Bonferroni among models", "selection", " / len(rest)", ""),
         ("the noisiest setting is shared", "leaving_out", "min(losses, key=noise)", "max(losses, key=noise)"),
     ],
-    "selection/lasso_paths.py": [
+    "learners/lasso_paths.py": [
         ("no check on folds", "paths", "if is_crowded(best.solution)", "if False"),
         ("folds keep the whole penalty", "paths", "np.sqrt(fold.n / problem.n) * ", ""),
         ("the check on folds forgets counts", "paths", "block.masses.sum()", "len(block)"),
@@ -160,26 +160,26 @@ MISTAKES = {
             "return True or best.strength > 1.5",
         ),
     ],
-    "selection/ridge_paths.py": [
+    "learners/ridge_paths.py": [
         ("double a ridge path's se", "paths", "se = np.sqrt(", "se = 2 * np.sqrt("),
         ("a ridge path's df forgets counts", "paths", "-block.counts @ left", "-left.sum(axis=0)"),
         ("a ridge path stops short of one se", "paths", "(past and not low)", "past"),
         ("a ridge path's last step goes astray", "paths", "step * (left - right)", "step * (right - left)"),
     ],
-    "selection/paths.py": [
+    "learners/paths.py": [
         ("double a candidate's se", "paths", "        spread.se,", "        2 * spread.se,"),
         ("candidates are scored by rows", "penalties", "if is_own and units is None else", "if is_own else"),
     ],
-    "selection/tuning.py": [
+    "learners/tuning.py": [
         ("two standard errors for one", "paths", "best.loo + best.se", "best.loo + 2 * best.se"),
         ("smooths get one round", "paths", "1 if len(references) == 1 else 4", "1"),
     ],
-    "selection/recipe.py": [
+    "learners/specification.py": [
         ("folds do not tune again", "time", "tune(posed.on_rows(view), units).solution", "solve(posed.on_rows(view))"),
         ("folds forget the rule", "paths", 'choose(found, recipe.rule or "min")', 'choose(found, "min")'),
         ("candidates get no refits", "leaving_out", "refits=True", "refits=False"),
     ],
-    "regret/estimation.py": [
+    "evaluation/learning_curve.py": [
         ("own error has one tail", "planning", "0, 1)) / 2", "0, 1))"),
         ("own error's shape is doubled", "planning", "shape = total**2", "shape = 2 * total**2"),
         (
@@ -217,7 +217,7 @@ MISTAKES = {
             "first(lead.low), first(lead.high)",
         ),
     ],
-    "regret/decomposition.py": [
+    "evaluation/regret.py": [
         ("a reference is credited with estimation error", "planning", "gap.value - self._error.mean", "gap.value"),
         (
             "approximation error has no margin",
@@ -229,7 +229,7 @@ MISTAKES = {
         ("advice always prefers a richer model", "planning", "if found > data:", "if found > 0:"),
         ("advice always wants more data", "planning", "data > 0.01 * abs(self.risk.value)", "True"),
     ],
-    "regret/reference.py": [
+    "learners/reference.py": [
         ("the contest forgets weights", "planning", "weights=block.weight, ", ""),
         ("the contest forgets counts", "planning", "counts=block.count, ", ""),
         ("the contest forgets the offset", "planning", "offset=self.offset, ", ""),
@@ -243,7 +243,7 @@ MISTAKES = {
         ("the reference has no splines", "planning", "for df in (4, 9) if", "for df in () if"),
         ("shrinkage omits estimation error", "planning", " - estimation_error(self.base).mean", ""),
     ],
-    "regret/subsampling.py": [
+    "evaluation/subsampling.py": [
         ("subsamples score their own rows", "planning", "1 - drawn / pool.counts", "np.ones(len(pool))"),
         ("subsamples forget weights", "planning", "(pool.masses * left)", "left"),
         (
@@ -255,7 +255,7 @@ MISTAKES = {
         ("subsamples' noise is ignored", "planning", "np.std(gaps, ddof=1)", "0"),
         ("subsamples' interval does not grow", "planning", "growth = value / now.value if", "growth = 1.0 if"),
     ],
-    "regret/slope.py": [
+    "learners/slope.py": [
         ("the slope's signal keeps its noise", "slope", "SlopeForecast(wald - slopes,", "SlopeForecast(wald,"),
         ("the slope's signal includes the offset", "slope", "local.eta - local.block.offset", "local.eta"),
         ("the slope's range uses z", "planning", "critical(level, self.df)", "critical(level, np.inf)"),

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from riskfit.api import compare, fit, load, minimize, select
     from riskfit.data.sources import read, stream
     from riskfit.errors import Diagnostic, NoOptimumError, RiskfitError, RiskfitWarning
-    from riskfit.inference.estimates import Estimate
     from riskfit.interop.assess import assess
+    from riskfit.intervals import Estimate
     from riskfit.losses import expectile, huber, loss, negative_binomial, newsvendor, quantile, tweedie
     from riskfit.penalties import elastic_net, l1_ball, l2_ball, lasso, ridge
     from riskfit.result.comparison import Comparison
     from riskfit.result.fit import Fit
-    from riskfit.strategies.nonlinear import nonlinear
+    from riskfit.terms.nonlinear import nonlinear
 
 __version__ = "0.1.0"
 
@@ -25,13 +25,13 @@ _HOMES = {
     "api": "compare fit load minimize select",
     "data.sources": "read stream",
     "errors": "Diagnostic NoOptimumError RiskfitError RiskfitWarning",
-    "inference.estimates": "Estimate",
+    "intervals": "Estimate",
     "interop.assess": "assess",
     "losses": "expectile huber loss negative_binomial newsvendor quantile tweedie",
     "penalties": "elastic_net l1_ball l2_ball lasso ridge",
     "result.comparison": "Comparison",
     "result.fit": "Fit",
-    "strategies.nonlinear": "nonlinear",
+    "terms.nonlinear": "nonlinear",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

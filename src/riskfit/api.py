@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from riskfit.attaching import attached
 from riskfit.data.frames import is_frame
 from riskfit.data.pairing import index_of
 from riskfit.data.table import Source
 from riskfit.errors import RiskfitError, choice, unknown, whole
+from riskfit.learners.fitted import State
+from riskfit.learners.specification import Candidate, Recipe, plan, run, shared_inputs, source_of
 from riskfit.losses import as_loss
 from riskfit.losses.kinked import Kinked
 from riskfit.penalties import as_penalty
@@ -26,11 +27,10 @@ from riskfit.result.comparison import Comparison
 from riskfit.result.fit import Fit
 from riskfit.result.loading import load_whole
 from riskfit.runtime import quiet
-from riskfit.selection.recipe import Candidate, Recipe, plan, run, shared_inputs, source_of
-from riskfit.state import State
-from riskfit.strategies.binding import Request
-from riskfit.strategies.nonlinear import Nonlinear
-from riskfit.strategies.traced import plan_function
+from riskfit.saving.attaching import attached
+from riskfit.terms.binding import Request
+from riskfit.terms.nonlinear import Nonlinear
+from riskfit.terms.traced import plan_function
 
 MOST_CANDIDATES = 10_000
 

@@ -16,8 +16,8 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Inverse:
-    """The inverse of a positive definite matrix, as root @ root.T."""
+class Root:
+    """A positive semi-definite matrix, such as an inverse Hessian or a covariance, as root @ root.T."""
 
     root: Array
     triangular: bool = False  # upper
@@ -31,15 +31,15 @@ class Inverse:
         return self.root @ (self.root.T @ values)
 
 
-def invert(matrix: Array) -> Inverse | None:
+def invert(matrix: Array) -> Root | None:
     """Invert by Cholesky; None if the matrix is not positive definite."""
     if not matrix.size:
-        return Inverse(matrix)
+        return Root(matrix)
     if not np.isfinite(matrix.trace()):
         return None
     with blas.parallel(len(matrix) ** 3 / 2):
         upper, failed = lapack.dpotrf(matrix.T, clean=True)
-        return None if failed else Inverse(lapack.dtrtri(upper, overwrite_c=True)[0], triangular=True)
+        return None if failed else Root(lapack.dtrtri(upper, overwrite_c=True)[0], triangular=True)
 
 
 def product(left: Array, right: Array) -> Array:
@@ -90,10 +90,10 @@ def psd_root(matrices: Array) -> Array:
     return vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]
 
 
-def scaled_root(matrix: Array) -> Inverse:
+def scaled_root(matrix: Array) -> Root:
     """`psd_root` of one matrix whose rows may be of any sizes."""
     scaled, scale = unit_diagonal(matrix)
-    return Inverse(psd_root(scaled) * scale[:, None])
+    return Root(psd_root(scaled) * scale[:, None])
 
 
 # An eigenvalue of a leverage matrix that is this near to 1 is 1: nothing is left when its rows are.

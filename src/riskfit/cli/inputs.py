@@ -73,7 +73,7 @@ def model(formula: str, starts: list[str] | None) -> Any:
     """With starting values, the formula is a nonlinear one."""
     from riskfit.expressions import parse
     from riskfit.expressions.settings import constant
-    from riskfit.strategies.nonlinear import nonlinear
+    from riskfit.terms.nonlinear import nonlinear
 
     if not starts:
         return formula

@@ -50,7 +50,7 @@ class Column:
     labels: tuple[Any, ...] | None = None
     given: Callable[[], Any] | None = None  # the Arrow array as it came: of a text file, the cells as they are spelt
     notes: tuple[str, ...] = ()
-    doubt: str | None = None
+    ambiguity: str | None = None
     codes: tuple[float, ...] | None = None  # the number that each label stands for
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Column:
         given = self.given
         part = None if given is None else lambda: _rows(given(), rows)
         values = _rows(self.values, rows)
-        return Column(self.name, self.kind, values, self.labels, part, self.notes, self.doubt, self.codes)
+        return Column(self.name, self.kind, values, self.labels, part, self.notes, self.ambiguity, self.codes)
 
     def numbers(self) -> Array:
         """Float64 values, with NaN where one is missing. This may be the user's own memory: never write to it."""
@@ -213,7 +213,7 @@ def column_of(name: str, typed: Typed) -> Column:
     column = _from_arrow(name, _chunked(typed.values), typed.declared)
     kind = "id" if typed.is_id else column.kind
     given = typed.written or (lambda: typed.values)
-    return Column(name, kind, column.values, column.labels, given, typed.notes, typed.doubt, typed.codes)
+    return Column(name, kind, column.values, column.labels, given, typed.notes, typed.ambiguity, typed.codes)
 
 
 def _from_arrow(name: str, values: pa.ChunkedArray, declared: bool) -> Column:

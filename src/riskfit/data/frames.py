@@ -70,10 +70,10 @@ def _pandas_table(frame: pd.DataFrame) -> Table:
     return Table.of(headings, len(frame), read, labels=frame.index)
 
 
-def remember(frame: pd.DataFrame, name: str, notes: Sequence[str], doubt: str | None, is_id: bool) -> None:
+def remember(frame: pd.DataFrame, name: str, notes: Sequence[str], ambiguity: str | None, is_id: bool) -> None:
     """Leave on a frame from a file what its column's type does not say."""
-    if notes or doubt or is_id:
-        frame.attrs.setdefault("riskfit", {})[name] = {"notes": list(notes), "doubt": doubt, "is_id": is_id}
+    if notes or ambiguity or is_id:
+        frame.attrs.setdefault("riskfit", {})[name] = {"notes": list(notes), "ambiguity": ambiguity, "is_id": is_id}
 
 
 def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:
@@ -103,7 +103,7 @@ def frame_of(source: Source) -> pd.DataFrame:
         frame.index = head.labels[np.arange(len(frame))]
     for name in parts:
         column = head.fetch(name)
-        remember(frame, name, column.notes, column.doubt, column.kind == "id")
+        remember(frame, name, column.notes, column.ambiguity, column.kind == "id")
     return with_notes(frame, source.notes)
 
 
@@ -133,7 +133,7 @@ def _as_read(name: str, typed: Typed, said: Mapping[str, Any]) -> Typed:
             return Typed(typed.values.cast(pa.float64()), written=lambda: typed.values, is_id=True, notes=notes)
         except pa.ArrowInvalid:
             return typed  # the user has put words in it
-    return typed._replace(notes=notes, doubt=said["doubt"])
+    return typed._replace(notes=notes, ambiguity=said["ambiguity"])
 
 
 def _dict_table(frame: Mapping[Any, Any]) -> Table:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from riskfit.linalg import Array, Inverse
+from riskfit.linalg import Array, Root
 
 Rows = slice | Array
 
@@ -60,7 +60,7 @@ class Matrix(ABC):
         """The diagonal of `gram`."""
 
     @abstractmethod
-    def quad(self, inverse: Inverse) -> Array:
+    def quad(self, inverse: Root) -> Array:
         """x'H⁻¹x for each row x."""
 
     @abstractmethod
@@ -137,7 +137,7 @@ class DenseMatrix(Matrix):
     def squares(self, weights: Array) -> Array:
         return DenseMatrix(self.values * self.values, self.intercept).tdot(weights)
 
-    def quad(self, inverse: Inverse) -> Array:
+    def quad(self, inverse: Root) -> Array:
         first, root = int(self.intercept), inverse.root
         # |Xr + c|² = |Xr|² + 2 X(rc) + |c|², which spares adding the intercept's row to every row of Xr.
         forms = self.values @ (2 * root[1:] @ root[0]) + root[0] @ root[0] if first else np.zeros(len(self.values))

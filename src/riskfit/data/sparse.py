@@ -10,7 +10,7 @@ import numpy as np
 
 from riskfit.data.matrix import DenseMatrix, Matrix, Rows
 from riskfit.errors import RiskfitError
-from riskfit.linalg import Array, Inverse
+from riskfit.linalg import Array, Root
 
 # The most numbers that one block may store: 32 MB of them.
 MOST_BLOCK_CELLS = 4_000_000
@@ -174,7 +174,7 @@ class SparseMatrix(Matrix):
         values = None if self.values is None else np.square(self.values)
         return replace(self, numbers=numbers, values=values).tdot(weights)
 
-    def quad(self, inverse: Inverse) -> Array:
+    def quad(self, inverse: Root) -> Array:
         middle = inverse.matrix
         cross = np.zeros((self.width, 1 + self.numbers.values.shape[1]))
         cross[:, 1 - self._first :] = middle[:, self.dense_at]

@@ -96,8 +96,8 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         column = self.fetch(name)
-        if column.doubt is not None:
-            raise RiskfitError(column.doubt)
+        if column.ambiguity is not None:
+            raise RiskfitError(column.ambiguity)
         return column
 
     @property

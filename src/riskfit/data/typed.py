@@ -23,7 +23,7 @@ class Typed(NamedTuple):
     written: Callable[[], Any] | None = None  # the text that the values were read from
     is_id: bool = False  # numbers that would lose something without that text, such as 00501
     notes: tuple[str, ...] = ()  # what was cleaned
-    doubt: str | None = None  # why the column cannot be used
+    ambiguity: str | None = None  # why the column cannot be used
     codes: tuple[float, ...] | None = None  # the number that each of a dictionary's labels stands for, as in Stata
 
 
@@ -97,7 +97,7 @@ def _from_categories(name: str, values: pd.Categorical) -> Typed:
     dictionary = dictionary.combine_chunks() if isinstance(dictionary, pa.ChunkedArray) else pa.array(dictionary)
     codes = pa.array(values.codes, mask=values.codes < 0)
     coded = pa.DictionaryArray.from_arrays(codes, dictionary, ordered=bool(values.ordered), safe=False)
-    return Typed(coded, declared=True, doubt=levels.doubt)
+    return Typed(coded, declared=True, ambiguity=levels.ambiguity)
 
 
 def _from_objects(name: str, values: Array) -> Typed:
@@ -128,11 +128,11 @@ def _from_objects(name: str, values: Array) -> Typed:
 def _as_labels(name: str, values: Array) -> Typed:
     codes, distinct = pd.factorize(values)
     spelt = [str(plain_label(value)) for value in distinct]
-    doubt = None
+    ambiguity = None
     if len(set(spelt)) < len(spelt):
         twice = pd.Index(spelt)[pd.Index(spelt).duplicated()][0]
-        doubt = (
+        ambiguity = (
             f"Column {name!r} has mixed types: it holds {twice} both as text and as a value. "
             "If they are the same, convert it with astype(str) or pd.to_numeric."
         )
-    return Typed(pa.array(spelt, pa.string()).take(pa.array(codes, mask=codes < 0)), doubt=doubt)
+    return Typed(pa.array(spelt, pa.string()).take(pa.array(codes, mask=codes < 0)), ambiguity=ambiguity)

@@ -1,1 +1,1 @@
-"""Inference is a function of a frozen `Solution`."""
+"""Covariances, intervals and tests for a solution's coefficients. It knows no folds."""

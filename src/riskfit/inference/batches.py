@@ -17,9 +17,9 @@ from riskfit.data.blocks import Block
 from riskfit.data.matrix import BLOCK_CELLS
 from riskfit.data.summing import Keyed, stable_order, sum_in_order
 from riskfit.errors import RiskfitError
-from riskfit.fitting.solution import Solution
 from riskfit.linalg import LEVERAGE_ONE, Array
-from riskfit.objective.local import times
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import times
 
 MOST_SUMMED_CELLS = 50_000_000
 
@@ -40,7 +40,7 @@ class Batch:
         return self.factor @ np.ascontiguousarray(self.factor.mT)
 
     @cached_property
-    def alone(self) -> tuple[Array, Array]:
+    def singletons(self) -> tuple[Array, Array]:
         """The units on which some directions rest entirely, and those directions, padded with zeros."""
         units = np.flatnonzero(np.einsum("gii->g", self.leverages) > 1 - LEVERAGE_ONE)
         values, vectors = np.linalg.eigh(self.leverages[units])
@@ -92,7 +92,7 @@ def _features(solution: Solution, block: Block, codes: Array, wide: bool) -> tup
     """The units' keys, where their rows start in the stacked factors, those factors, and the units' scores."""
     local, starts = solution.local(block), np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
     projected = local.projected(solution.leverage_inverse.root)
-    scores = np.einsum("nk,nkr->nr", local.slope.reshape(len(block), -1), projected)
+    scores = np.einsum("nk,nkr->nr", local.gradient.reshape(len(block), -1), projected)
     factors, mass = local.factors(projected), block.count if wide else block.mass
     if wide:
         factors, scores = (np.concatenate([own, times(block.weight, own)], axis=-1) for own in (factors, scores))

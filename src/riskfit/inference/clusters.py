@@ -15,9 +15,8 @@ import numpy as np
 from scipy.linalg import null_space
 
 from riskfit.data.blocks import Block
-from riskfit.fitting.solution import Solution
 from riskfit.inference.batches import Batch, sum_over_units
-from riskfit.inference.covariance import RESTS_ON, Covariance, blind_directions, whitened_bread
+from riskfit.inference.covariance import RESTS_ON, Covariance, non_estimable_directions, whitened_bread
 from riskfit.inference.degrees import (
     MOST_MOMENTS,
     Concentration,
@@ -28,6 +27,7 @@ from riskfit.inference.degrees import (
     unit_contrasts,
 )
 from riskfit.linalg import Array, power_excess, psd_root
+from riskfit.model.solution import Solution
 
 POWERS = {"CR0": 0.0, "CR1": 0.0, "CR2": -0.5, "CR3": -1.0}
 MOST_DF_CELLS = 4_000_000
@@ -72,7 +72,7 @@ class _Corrected:
 class _Sums(NamedTuple):
     meat: Array
     clusters: int
-    blind: list[Array]
+    non_estimable: list[Array]
     crowded: Array
 
 
@@ -131,19 +131,19 @@ class _Way:
         return sums.meat * (sums.clusters / (sums.clusters - 1) if self.kind == "CR1" else 1.0)
 
     def sandwich(self, also: Callable[[Batch], Any] | None = None) -> tuple[Array, Array, Array, Array, Any]:
-        """Whitened: the middle, the blind directions and Σ leverages²; each coefficient's df; and the sum of `also`."""
+        """Whitened: the middle, the non-estimable directions and Σ leverages². Then each df, and the sum of `also`."""
         contrasts = unit_contrasts(self.solution, self.root)
         job = self._satterthwaite_job(contrasts) if self._affordable(contrasts.shape[1]) else None
         (sums, found), extra = self._sum(lambda batch: (_sums(batch), job and job(batch)), also)
-        blind = np.hstack([np.empty((self.rank, 0)), *sums.blind])
-        blind = blind[:, blind.any(axis=0)]
-        live = np.square(blind.T @ contrasts).sum(axis=0) < RESTS_ON * np.square(contrasts).sum(axis=0)
+        non_estimable = np.hstack([np.empty((self.rank, 0)), *sums.non_estimable])
+        non_estimable = non_estimable[:, non_estimable.any(axis=0)]
+        live = np.square(non_estimable.T @ contrasts).sum(axis=0) < RESTS_ON * np.square(contrasts).sum(axis=0)
         df = np.full(len(live), np.nan)
         if found is not None:
             df[live] = self._satterthwaite(*found)[live]
         elif live.any():
             df[live] = self._satterthwaite(*self._sum(self._satterthwaite_job(contrasts[:, live]))[0])
-        return self._scaled(sums), blind, sums.crowded, df, extra
+        return self._scaled(sums), non_estimable, sums.crowded, df, extra
 
     def contrasts(self, terms: Mapping[str, Array]) -> ContrastDf:
         """`terms` has each term's contrasts, one to a row."""
@@ -181,11 +181,11 @@ class _Way:
 
 
 def _sums(batch: _Corrected) -> _Sums:
-    narrow, directions = batch.narrow, batch.narrow.alone[1]
-    blind = [directions.transpose(1, 0, 2).reshape(directions.shape[1], -1)] if directions.size else []
+    narrow, directions = batch.narrow, batch.narrow.singletons[1]
+    non_estimable = [directions.transpose(1, 0, 2).reshape(directions.shape[1], -1)] if directions.size else []
     width = narrow.factor.shape[2]
     crowded = narrow.factor.reshape(-1, width).T @ (narrow.leverages @ narrow.factor).reshape(-1, width)
-    return _Sums(batch.score.T @ batch.score, len(batch.score), blind, crowded)
+    return _Sums(batch.score.T @ batch.score, len(batch.score), non_estimable, crowded)
 
 
 def _ways(solution: Solution, kind: str) -> list[_Way]:
@@ -208,16 +208,18 @@ def cluster_covariance(
 ) -> tuple[Covariance, Any]:
     """Where it can, this sums `also` over the first way's batches in the same pass. `df` is the model's."""
     ways = _ways(solution, kind)
-    meat, blind, crowded, dfs, extra = ways[0].sandwich(also)
+    meat, non_estimable, crowded, dfs, extra = ways[0].sandwich(also)
     if len(ways) == 2:
         other_meat, other_blind, other_crowded, other_dfs, _ = ways[1].sandwich()
-        blind, dfs = np.hstack([blind, other_blind]), np.minimum(dfs, other_dfs)
+        non_estimable, dfs = np.hstack([non_estimable, other_blind]), np.minimum(dfs, other_dfs)
         crowded = other_crowded if ways[1].count < ways[0].count else crowded
-        meat = _two_way(meat + other_meat, _cells(*ways).meat(), blind)
+        meat = _two_way(meat + other_meat, _cells(*ways).meat(), non_estimable)
     root, bread = solution.leverage_inverse.root, whitened_bread(solution)
     most = min(way.count for way in ways) - 1.0
     bound = Concentration(root @ root.T, root @ crowded @ root.T, diffuse_leverage(solution, df), 1.0, most)
-    return Covariance(kind, bread @ meat @ bread.T, dfs, *blind_directions(solution, root @ blind), bound), extra
+    return Covariance(
+        kind, bread @ meat @ bread.T, dfs, *non_estimable_directions(solution, root @ non_estimable), bound
+    ), extra
 
 
 def _cells(first: _Way, second: _Way) -> _Way:
@@ -227,13 +229,13 @@ def _cells(first: _Way, second: _Way) -> _Way:
     )
 
 
-def _two_way(total: Array, overlap: Array, blind: Array) -> Array:
+def _two_way(total: Array, overlap: Array, non_estimable: Array) -> Array:
     """total − overlap need not be positive. Its negative part, relative to the total, is dropped.
 
     That is done among the contrasts that have a variance, so that the others, such as a cluster's own dummy, cannot
     change them.
     """
-    estimable = null_space(blind.T, rcond=np.sqrt(NEGLIGIBLE)) if blind.size else np.eye(len(total))
+    estimable = null_space(non_estimable.T, rcond=np.sqrt(NEGLIGIBLE)) if non_estimable.size else np.eye(len(total))
     values, vectors = np.linalg.eigh(estimable.T @ total @ estimable)
     spanned = values > NEGLIGIBLE * values.max(initial=0.0)
     vectors, lengths = estimable @ vectors[:, spanned], np.sqrt(values[spanned])

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from riskfit.data.blocks import Block
-from riskfit.fitting.solution import Solution
 from riskfit.inference.degrees import Concentration, RowShares, outputs_of
-from riskfit.inference.rowwise import OneStep, Rowwise
-from riskfit.linalg import Array, Inverse, product, scaled_root
+from riskfit.inference.row_influence import OneStep, RowInfluence
+from riskfit.linalg import Array, Root, product, scaled_root
 from riskfit.losses.base import LikelihoodLoss
-from riskfit.objective.local import times
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import times
 
 # A contrast rests on an unknowable direction if that holds more than this share of its variance.
 RESTS_ON = 1e-12
@@ -26,23 +26,23 @@ class Covariance:
     kind: str
     matrix: Array
     df: Array  # one number, or one for each coefficient
-    blind: Array  # size × any number: directions whose variance the data cannot show
+    non_estimable: Array  # size × any number: directions whose variance the data cannot show
     separated: int = 0  # how many of those, from the first, are open because of separation
     concentration: Concentration | None = None  # without it, every contrast has the same degrees of freedom
 
     @cached_property
-    def factor(self) -> Inverse:
+    def factor(self) -> Root:
         return scaled_root(self.matrix)
 
     def known(self, variances: Array, unknown: Array) -> Array:
-        """Variances, made NaN where the squared weight on the blind directions counts."""
+        """Variances, made NaN where the squared weight on the non_estimable directions counts."""
         return np.where(unknown > RESTS_ON * np.abs(variances), np.nan, np.maximum(variances, 0.0))
 
 
-def blind_directions(solution: Solution, directions: Array | None = None) -> tuple[Array, int]:
+def non_estimable_directions(solution: Solution, directions: Array | None = None) -> tuple[Array, int]:
     """Those that separation leaves open and those given, scaled as standard errors would be; and how many are open."""
-    pins = solution.objective.pins
-    open_ones = np.empty((len(solution.theta), 0)) if pins is None else solution.inverse.solve(pins)
+    null_space = solution.objective.null_space
+    open_ones = np.empty((len(solution.theta), 0)) if null_space is None else solution.inverse.solve(null_space)
     joined = open_ones if directions is None else np.hstack([open_ones, directions])
     return joined * np.sqrt(solution.sums.dispersion), open_ones.shape[1]
 
@@ -55,31 +55,31 @@ def whitened_bread(solution: Solution) -> Array:
     return solution.inverse.solve(solution.objective.penalised(solution.sums.curvature) @ root)
 
 
-def residual_df(solution: Solution, rows: Rowwise) -> float:
+def residual_df(solution: Solution, rows: RowInfluence) -> float:
     left = solution.n - rows.df / outputs_of(solution)
     return float(round(left) if abs(left - round(left)) < 1e-6 else left) or np.nan
 
 
-def row_shares(solution: Solution, rows: Rowwise) -> RowShares:
+def row_shares(solution: Solution, rows: RowInfluence) -> RowShares:
     return RowShares(solution, rows.df, residual_df(solution, rows), rows.highest_leverage)
 
 
-def row_covariance(solution: Solution, rows: Rowwise, kind: str) -> Covariance:
+def row_covariance(solution: Solution, rows: RowInfluence, kind: str) -> Covariance:
     def meat(block: Block) -> Array:
         if kind == "HC2":
             one = OneStep(solution, block)
-            return one.local.outer(one.local.corrected(one.slope, one.spread, -0.5))
+            return one.local.outer(one.local.corrected(one.gradient, one.spread, -0.5))
         local = solution.local(block)
-        return local.outer(times(block.weight, local.slope))
+        return local.outer(times(block.weight, local.gradient))
 
     bread = solution.inverse.matrix
     matrix = product(rows.bread_meat if kind == "HC3" else product(bread, solution.data.sum(meat)), bread)
     matrix = (matrix + matrix.T) * (solution.n / residual_df(solution, rows) / 2 if kind == "HC1" else 0.5)
     df, concentration = row_shares(solution, rows).coefficients()
-    return Covariance(kind, matrix, df, *blind_directions(solution, rows.blind), concentration)
+    return Covariance(kind, matrix, df, *non_estimable_directions(solution, rows.non_estimable), concentration)
 
 
-def model_covariance(solution: Solution, rows: Rowwise) -> Covariance:
+def model_covariance(solution: Solution, rows: RowInfluence) -> Covariance:
     """As if the model, and its variance function, were right. A penalty's Hessian is in the bread alone."""
     loss, left = solution.model.loss, residual_df(solution, rows)
     # Sampling weights have no scale, so with them even a likelihood's dispersion is unknown.
@@ -87,11 +87,13 @@ def model_covariance(solution: Solution, rows: Rowwise) -> Covariance:
     bread = solution.leverage_inverse.matrix
     matrix = bread if solution.objective.l2 is None else bread @ solution.sums.curvature @ bread
     if known:
-        return Covariance("model", matrix, np.array(np.inf), *blind_directions(solution))
-    return Covariance("model", matrix * _pearson(solution, rows) / left, np.array(left), *blind_directions(solution))
+        return Covariance("model", matrix, np.array(np.inf), *non_estimable_directions(solution))
+    return Covariance(
+        "model", matrix * _pearson(solution, rows) / left, np.array(left), *non_estimable_directions(solution)
+    )
 
 
-def _pearson(solution: Solution, rows: Rowwise) -> float:
+def _pearson(solution: Solution, rows: RowInfluence) -> float:
     """Pearson's statistic, on the scale of the loss: n times the dispersion."""
     loss = solution.model.loss
     if not loss.predicts:  # a function of the parameters has no η, but its scores are about dispersion × its Hessian

@@ -8,10 +8,10 @@ import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.errors import RiskfitError
-from riskfit.fitting.solution import Solution
-from riskfit.inference.analysis import Analysis
+from riskfit.learners.regression import Analysis
 from riskfit.linalg import Array
-from riskfit.objective.local import times
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import times
 
 
 def information_criteria(analysis: Analysis) -> dict[str, float]:
@@ -58,7 +58,9 @@ def hessian_and_scores(solution: Solution) -> tuple[Array, Array]:
         local = solution.local(solution.working(block))
         bending = model.bending(local, solution.theta)
         local = replace(local, jacobian=block.X) if model.linear else local
-        return local.curvature() + (0 if bending is None else bending), local.outer(times(block.weight, local.slope))
+        return local.total_curvature() + (0 if bending is None else bending), local.outer(
+            times(block.weight, local.gradient)
+        )
 
     hessian, scores = problem.raw.sum(sums)
     return problem.in_columns.penalised(hessian) / solution.n, scores / solution.n

@@ -16,9 +16,9 @@ import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.data.summing import sum_in_order
-from riskfit.fitting.solution import Solution
-from riskfit.linalg import Array, Inverse, product, scaled_root
-from riskfit.objective.local import Local, times
+from riskfit.linalg import Array, Root, product, scaled_root
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import Local, times
 
 # Rows of less leverage than this cannot bring any contrast below 500 degrees of freedom, where t is 1.965.
 LIGHT = 0.002
@@ -40,7 +40,7 @@ class Concentration:
     most: float
 
     @cached_property
-    def roots(self) -> tuple[Inverse, Inverse]:
+    def roots(self) -> tuple[Root, Root]:
         """Of `crowded` and `variance`."""
         return scaled_root(self.crowded), scaled_root(self.variance)
 
@@ -111,7 +111,7 @@ def squared_weights(solution: Solution) -> Array:
     """The curvature with the sampling weights squared: the scores' covariance under the working model."""
     if "weights" not in solution.problem.bound.rows.roles:
         return solution.sums.curvature
-    return solution.data.sum(lambda block: solution.local(weighted_twice(block)).curvature())
+    return solution.data.sum(lambda block: solution.local(weighted_twice(block)).total_curvature())
 
 
 def weighted_twice(block: Block) -> Block:
@@ -155,7 +155,7 @@ class RowShares:
 
         def on_block(block: Block) -> Any:
             local = solution.local(weighted_twice(block))
-            leverage = np.abs(local.leverage(local.spread(inverse))) / outputs_of(solution)
+            leverage = np.abs(local.leverage(local.quadratic_form(inverse))) / outputs_of(solution)
             heavy = np.flatnonzero(leverage >= self.light)
             if len(heavy) == len(block) and len(block.pieces(width)) == 1:
                 return function(local, leverage)
@@ -186,7 +186,9 @@ class RowShares:
 
         def sums(local: Local, leverage: Array) -> tuple[Array, Array]:
             pieces = local.block.pieces(directions.shape[1] * solution.objective.outputs)
-            return sum_in_order(squared_shares, pieces), replace(local, bend=times(leverage, local.bend)).curvature()
+            return sum_in_order(squared_shares, pieces), replace(
+                local, curvature=times(leverage, local.curvature)
+            ).total_curvature()
 
         found = self._sum(sums, 1)
         if found is None:

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from riskfit.errors import Diagnostic, listing
-from riskfit.fitting.solution import Solution
-from riskfit.inference.estimator import Estimator
-from riskfit.inference.rowwise import Rowwise
-from riskfit.inference.units import Units, UnitsOut
+from riskfit.inference.coefficients import Estimator
+from riskfit.inference.row_influence import RowInfluence
+from riskfit.inference.unit_influence import UnitInfluence, Units
 from riskfit.losses.kinked import Kinked
+from riskfit.model.solution import Solution
 
 
 def diagnose(
-    solution: Solution, estimator: Estimator, rows: Rowwise, units: Units | None, out: UnitsOut | None
+    solution: Solution, estimator: Estimator, rows: RowInfluence, units: Units | None, out: UnitInfluence | None
 ) -> Iterator[Diagnostic]:
     bound = solution.problem.bound
     yield from bound.diagnostics
@@ -31,13 +31,13 @@ def diagnose(
             "Each gets a finite effect of about "
             "half an event, and no standard error. Pool it with another level, or add a penalty.",
         )
-    if len(rows.alone):
+    if len(rows.singletons):
         yield Diagnostic(
             "leverage",
-            f"Some coefficient rests on one row alone ({bound.list_rows(rows.alone)}), "
+            f"Some coefficient rests on one row alone ({bound.list_rows(rows.singletons)}), "
             "and has no standard error. Pool rare levels.",
         )
-    high = np.setdiff1d(rows.high, rows.alone)
+    high = np.setdiff1d(rows.high, rows.singletons)
     if len(high) and rows.df < solution.n / 4:
         yield Diagnostic(
             "leverage", f"Leverage is above 0.5 in {bound.list_rows(high)}. Check those values, or use a simpler model."
@@ -71,8 +71,8 @@ def diagnose(
         )
 
 
-def _is_exact(solution: Solution, rows: Rowwise) -> bool:
+def _is_exact(solution: Solution, rows: RowInfluence) -> bool:
     loss, sums = solution.model.loss, solution.sums
     if isinstance(loss, Kinked):
-        return bool(rows.train <= 1e-8 * np.sqrt(sums.squared_eta / sums.total_bend))
+        return bool(rows.train <= 1e-8 * np.sqrt(sums.squared_eta / sums.absolute_curvature))
     return bool(loss.floor == 0 and rows.train <= 1e-24 * sums.squared_eta / solution.n)

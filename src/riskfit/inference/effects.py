@@ -12,9 +12,9 @@ from riskfit.data.blocks import uniform
 from riskfit.data.table import Table
 from riskfit.expressions import Name
 from riskfit.linalg import Array
-from riskfit.strategies.arrays import ArrayDesign
-from riskfit.strategies.binding import Bound
-from riskfit.strategies.design import Design
+from riskfit.terms.arrays import ArrayDesign
+from riskfit.terms.binding import Bound
+from riskfit.terms.design import Design
 
 POINTS = 80
 MOST_LEVELS = 20

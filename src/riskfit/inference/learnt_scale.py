@@ -9,14 +9,14 @@ import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.data.summing import Keyed
-from riskfit.fitting.huber_scale import NORMAL_MEDIAN
-from riskfit.fitting.solution import Solution
 from riskfit.inference.covariance import Covariance
-from riskfit.inference.units import Units
+from riskfit.inference.unit_influence import Units
 from riskfit.linalg import Array, invert
 from riskfit.losses.base import normal_density
 from riskfit.losses.regression import Huber
-from riskfit.objective.local import times
+from riskfit.model.huber_scale import NORMAL_MEDIAN
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import times
 
 MOST_FEEDBACK = 0.8  # of a change in the scale that comes back to it through the coefficients
 
@@ -59,7 +59,7 @@ def _count_on_scores(solution: Solution, units: Units | None, median: float, sha
     def parts(block: Block) -> tuple[Any, Array, Array]:
         local = solution.local(block)
         above = (np.abs(block.y - local.eta) > median) - share
-        return local, times(block.weight, -local.slope), times(block.weight, above)
+        return local, times(block.weight, -local.gradient), times(block.weight, above)
 
     def products(block: Block) -> tuple[Array, Array]:
         local, slope, above = parts(block)

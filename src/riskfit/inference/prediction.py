@@ -11,12 +11,12 @@ from scipy.special import expit, logit
 
 from riskfit.data.blocks import Block
 from riskfit.data.summing import sum_in_order
-from riskfit.inference.estimates import critical
-from riskfit.inference.noise import Noise
+from riskfit.evaluation.noise import Noise
 from riskfit.inference.wald import Inference, Wald
-from riskfit.linalg import Array, Inverse
-from riskfit.objective.local import Local
-from riskfit.strategies.binding import Bound
+from riskfit.intervals import critical
+from riskfit.linalg import Array, Root
+from riskfit.solvers.local import Local
+from riskfit.terms.binding import Bound
 
 STATISTICS = ("estimate", "se", "low", "high")
 BAND_DRAWS = 10_000
@@ -57,7 +57,7 @@ class Predictor:
         found = replace(own, multiplier=np.nan).statistics(raw)
         if self.noise is not None:
             local, loss = own.local(raw), own.wald.estimator.model.loss
-            se = found[1] / (1.0 if self.link_scale else np.maximum(loss.link.slope(local.eta), 1e-300))
+            se = found[1] / (1.0 if self.link_scale else np.maximum(loss.link.derivative(local.eta), 1e-300))
             found[2:] = self.noise.ends(loss, local.block, local.eta, self.level, se)
         elif target is not None:  # the unshrunk interval, stretched to hold the shrunken prediction
             _, _, low, high = target.statistics(raw)
@@ -83,11 +83,11 @@ class _Means:
         if local.eta.ndim == 1:
             return None
         link = self.wald.estimator.model.loss.link
-        return np.eye(local.eta.shape[1])[None] if self.link_scale else link.slope(local.eta)
+        return np.eye(local.eta.shape[1])[None] if self.link_scale else link.derivative(local.eta)
 
-    def _form(self, local: Local, matrix: Inverse) -> Array:
+    def _form(self, local: Local, matrix: Root) -> Array:
         """A quadratic form in each prediction's gradient: rows, or classes × rows."""
-        spread, slopes = local.spread(matrix), self._slopes(local)
+        spread, slopes = local.quadratic_form(matrix), self._slopes(local)
         return spread if slopes is None else np.vecdot(slopes @ spread, slopes).T
 
     def _df(self, local: Local) -> Any:
@@ -102,14 +102,18 @@ class _Means:
         estimator, covariance = self.wald.estimator, self.wald.covariance
         local, link = self.local(raw), estimator.model.loss.link
         variance = self._form(local, covariance.factor)
-        unknown = self._form(local, Inverse(covariance.blind)) if covariance.blind.size else np.zeros(variance.shape)
+        unknown = (
+            self._form(local, Root(covariance.non_estimable))
+            if covariance.non_estimable.size
+            else np.zeros(variance.shape)
+        )
         eta, se = local.eta.T, np.sqrt(covariance.known(variance, unknown))
         se = np.where(estimator.identifies_rows(raw), se, np.nan)
         reach = se * (self.multiplier or critical(self.wald.level(self.level), self._df(local)))
         if self.link_scale:
             return np.array([eta, se, eta - reach, eta + reach])
         if eta.ndim == 1:
-            return np.array([link.mean(eta), se * link.slope(eta), link.mean(eta - reach), link.mean(eta + reach)])
+            return np.array([link.mean(eta), se * link.derivative(eta), link.mean(eta - reach), link.mean(eta + reach)])
         shares = link.mean(local.eta).T
         reach /= np.maximum(shares * (1 - shares), 1e-300)
         low, high = np.fmin(expit(logit(shares) - reach), shares + 0 * reach), expit(logit(shares) + reach)

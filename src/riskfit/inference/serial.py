@@ -9,13 +9,13 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.data.summing import Keyed
 from riskfit.errors import RiskfitError
-from riskfit.fitting.solution import Solution
 from riskfit.inference.batches import Batch, sum_over_units
-from riskfit.inference.covariance import Covariance, blind_directions, residual_df, row_shares, whitened_bread
+from riskfit.inference.covariance import Covariance, non_estimable_directions, residual_df, row_shares, whitened_bread
 from riskfit.inference.degrees import outputs_of
-from riskfit.inference.rowwise import Rowwise
+from riskfit.inference.row_influence import RowInfluence
 from riskfit.linalg import Array
-from riskfit.objective.local import times
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import times
 
 MOST_SEGMENTS = 128  # of time, whose curvatures show how much slow variation the fit has absorbed
 MOST_SEGMENT_CELLS = 2e7
@@ -32,7 +32,7 @@ def _scores_by_time(solution: Solution) -> tuple[Array, Array]:
         found = []
         for piece in block.pieces(len(solution.theta)):
             local = solution.local(piece)
-            slopes = times(piece.mass, local.slope)
+            slopes = times(piece.mass, local.gradient)
             found.append(Keyed.of(piece.time, np.column_stack([local.scores(slopes, root), slopes])))
         return found
 
@@ -43,7 +43,7 @@ def _scores_by_time(solution: Solution) -> tuple[Array, Array]:
     return totals[:, : root.shape[1]], totals[:, root.shape[1] :]
 
 
-def newey_west(solution: Solution, rows: Rowwise, lag: int) -> Covariance:
+def newey_west(solution: Solution, rows: RowInfluence, lag: int) -> Covariance:
     """With Bartlett's weights. Rows that share a time are summed first."""
     if lag >= len(solution.problem.bound.units["time"]):
         raise RiskfitError(f"The lag must be less than the number of distinct times, not {lag}.")
@@ -51,7 +51,9 @@ def newey_west(solution: Solution, rows: Rowwise, lag: int) -> Covariance:
     totals = np.cumsum(np.pad(_scores_by_time(solution)[0], ((lag + 1, lag), (0, 0))), axis=0)
     windows = (totals[lag + 1 :] - totals[: -lag - 1]) @ whitened_bread(solution).T
     matrix = windows.T @ windows / (lag + 1)
-    return Covariance("HAC", matrix, np.array(residual_df(solution, rows)), *blind_directions(solution, rows.blind))
+    return Covariance(
+        "HAC", matrix, np.array(residual_df(solution, rows)), *non_estimable_directions(solution, rows.non_estimable)
+    )
 
 
 def _persistence(series: Array) -> float:
@@ -87,7 +89,7 @@ def _left_in_residuals(solution: Solution, count: int) -> tuple[Array, Array, Ar
     segment = np.arange(length) * segments // length
 
     def curvatures(batch: Batch) -> list[tuple[Array, Array, Array]]:
-        alone = batch.alone[1].mT.reshape(-1, size) if segments == length else np.empty((0, size))
+        alone = batch.singletons[1].mT.reshape(-1, size) if segments == length else np.empty((0, size))
         return [(batch.keys, batch.factor.mT @ batch.factor, alone[alone.any(axis=1)])]
 
     found = sum_over_units(solution, lambda block: segment[block.time], segments, curvatures, wide=False)
@@ -111,7 +113,7 @@ def _slow_variance(solution: Solution, seen: Array, left: Array) -> float:
     return max([solution.sums.dispersion] + [part / share for part, share in shown if share > ABSORBED])
 
 
-def cosine_covariance(solution: Solution, rows: Rowwise) -> Covariance:
+def cosine_covariance(solution: Solution, rows: RowInfluence) -> Covariance:
     """The mean outer product of the scores' first cosine transforms (Lazarus, Lewis, Stock and Watson, 2018).
 
     What the fit has absorbed of them is put back, at the variance of what it has left.
@@ -128,5 +130,5 @@ def cosine_covariance(solution: Solution, rows: Rowwise) -> Covariance:
     matrix = bread @ (seen + _slow_variance(solution, seen, left) * absorbed) @ bread.T
     row_df, bound = row_shares(solution, rows).coefficients()
     bound = bound and replace(bound, most=min(bound.most, count))
-    blind = blind_directions(solution, np.hstack([rows.blind, root @ alone]))
-    return Covariance("EWC", matrix, np.minimum(row_df, count), *blind, bound)
+    non_estimable = non_estimable_directions(solution, np.hstack([rows.non_estimable, root @ alone]))
+    return Covariance("EWC", matrix, np.minimum(row_df, count), *non_estimable, bound)

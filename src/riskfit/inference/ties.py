@@ -8,19 +8,19 @@ import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.errors import NoOptimumError
-from riskfit.fitting.solution import Solution
-from riskfit.fitting.solve import solve
 from riskfit.inference.covariance import Covariance, whitened_bread
 from riskfit.inference.degrees import weighted_twice
-from riskfit.inference.rowwise import Rowwise
+from riskfit.inference.row_influence import RowInfluence
 from riskfit.linalg import LEVERAGE_ONE, Array
 from riskfit.losses.kinked import Kinked, Quantile
+from riskfit.model.solution import Solution
+from riskfit.model.solve import solve
 
 TILT = 2.0  # standard errors by which a quantile's level is moved each way
 SAME = 1e-6  # a residual below this share of the step between outcomes is the solver's tolerance
 
 
-def with_ties(solution: Solution, rows: Rowwise, found: Covariance) -> Covariance:
+def with_ties(solution: Solution, rows: RowInfluence, found: Covariance) -> Covariance:
     """The same covariance, unless ties make it too small."""
     if isinstance(solution.model.loss, Kinked):
         missing = _jumps(solution, found.matrix)
@@ -29,7 +29,7 @@ def with_ties(solution: Solution, rows: Rowwise, found: Covariance) -> Covarianc
     return found if missing is None else replace(found, matrix=found.matrix + missing @ missing.T)
 
 
-def _constant_levels(solution: Solution, rows: Rowwise) -> Array | None:
+def _constant_levels(solution: Solution, rows: RowInfluence) -> Array | None:
     """A level whose outcomes are all the same has no residuals. It is given the variance that the others show."""
     if len(rows.exact) < 2:
         return None
@@ -37,7 +37,7 @@ def _constant_levels(solution: Solution, rows: Rowwise) -> Array | None:
     def curvatures(block: Block) -> Array | None:
         exact = block.rows(np.flatnonzero(np.isin(block.keys, rows.exact)))
         return (
-            np.array([solution.local(own).curvature() for own in (exact, weighted_twice(exact))])
+            np.array([solution.local(own).total_curvature() for own in (exact, weighted_twice(exact))])
             if len(exact)
             else None
         )
@@ -61,7 +61,7 @@ def _jumps(solution: Solution, covariance: Array) -> Array | None:
     gaps = np.diff(np.unique(at))
     if not len(gaps) or np.ptp(low) or np.ptp(high) or (at != block.y).any():
         return None
-    step, width, bend = np.median(gaps), high[0] - low[0], block.total(local.bend)
+    step, width, bend = np.median(gaps), high[0] - low[0], block.total(local.curvature)
     spread = np.sum(covariance * solution.sums.hessian)  # over `bend`, the mean variance of η
     if block.counts @ (np.abs(at - local.eta) < SAME * step) <= 2 * size or spread / bend > step**2:
         return None

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from riskfit.errors import RiskfitError
-from riskfit.fitting.posing import pose
-from riskfit.fitting.problem import Problem
-from riskfit.fitting.solution import Solution
-from riskfit.fitting.solve import solve
+from riskfit.model.posing import pose
+from riskfit.model.problem import Problem
+from riskfit.model.solution import Solution
+from riskfit.model.solve import solve
 
 MOST_UNSHRUNK = 3000  # coefficients; beyond this the second fit would take far longer than the penalised one
 

@@ -15,15 +15,15 @@ from riskfit import expressions
 from riskfit.errors import RiskfitError, number, unknown
 from riskfit.expressions import Node
 from riskfit.expressions.derivatives import differentiate
+from riskfit.inference.coefficients import Estimator
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.degrees import ContrastDf
-from riskfit.inference.estimates import Estimate, critical
-from riskfit.inference.estimator import Estimator
 from riskfit.inference.ranges import Ellipsoid
+from riskfit.intervals import Estimate, critical
 from riskfit.linalg import Array, scaled_root, unit_diagonal
 
 SINGULAR = 1e-13  # an eigenvalue of a correlation matrix that is rounding
-BLIND_SHARE = 1e-9  # a combination of contrasts with more of its variance along blind directions cannot be tested
+NON_ESTIMABLE_SHARE = 1e-9  # of its variance, beyond which a combination of contrasts cannot be tested
 
 _COLUMNS = pd.Index(["estimate", "se", "df", "low", "high", "p"])
 _PENALISED_COLUMNS = pd.Index([*_COLUMNS, "unshrunk"])
@@ -115,19 +115,21 @@ class Wald:
             return weights
         weights /= np.abs(weights @ estimator.gradients).max(axis=1, keepdims=True)
         contrasts = weights @ estimator.gradients
-        blind = contrasts @ covariance.blind
-        correlation, scale = unit_diagonal(contrasts @ covariance.matrix @ contrasts.T + blind @ blind.T)
+        non_estimable = contrasts @ covariance.non_estimable
+        correlation, scale = unit_diagonal(
+            contrasts @ covariance.matrix @ contrasts.T + non_estimable @ non_estimable.T
+        )
         values, vectors = np.linalg.eigh(correlation)
         if values[0] < SINGULAR or (covariance.kind == "EWC" and len(weights) > covariance.df.max()):
             raise RiskfitError(
                 f"There are too few clusters, rows or times to test {len(weights)} coefficients at once."
             )
         whitening = (vectors / np.sqrt(values)).T / scale
-        blind = whitening @ blind
-        if np.square(blind[:, : covariance.separated]).sum() > BLIND_SHARE:
+        non_estimable = whitening @ non_estimable
+        if np.square(non_estimable[:, : covariance.separated]).sum() > NON_ESTIMABLE_SHARE:
             raise RiskfitError("The term has a separated level, so it cannot be tested. Pool it with another level.")
-        shares, vectors = np.linalg.eigh(blind @ blind.T)
-        return vectors[:, shares < BLIND_SHARE].T @ whitening @ weights
+        shares, vectors = np.linalg.eigh(non_estimable @ non_estimable.T)
+        return vectors[:, shares < NON_ESTIMABLE_SHARE].T @ whitening @ weights
 
     def term_contrasts(self) -> dict[str, Array]:
         """For each term of several coefficients that can be tested, its contrasts of θ."""

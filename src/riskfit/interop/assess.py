@@ -12,9 +12,9 @@ import pandas as pd
 from riskfit import api
 from riskfit.errors import Diagnostic, RiskfitError, listing
 from riskfit.interop.readers import Foreign, from_glum, from_sklearn, from_statsmodels
-from riskfit.objective.sums import Ask
 from riskfit.result.fit import Fit
 from riskfit.runtime import quiet
+from riskfit.solvers.objective import Ask
 
 # How far above its minimum, in units of the log-likelihood per row, a solver's tolerance may leave the objective.
 TOLERANCE = 1e-4

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from riskfit.inference.estimates import TAIL, Spread, shrunken_skewness, tail_of
-from riskfit.inference.rowwise import MANY_ROWS
+from riskfit.inference.row_influence import MANY_ROWS
+from riskfit.intervals import TAIL, MeanEstimate, shrunken_skewness, tail_of
 from riskfit.linalg import Array
 
 
@@ -29,7 +29,7 @@ def least_squares(X: Array, y: Array) -> tuple[Array, Array, dict[str, Array]]:
         np.vecdot(left, right) / n for left, right in ((centred, centred), (centred**2, centred), (centred**2,) * 2)
     )
     skewness = shrunken_skewness(third / second**1.5, n)
-    spread = Spread(loo, np.sqrt(second / (n - 1) + pairs), skewness, fourth / second**2, n, 0.0)
+    spread = MeanEstimate(loo, np.sqrt(second / (n - 1) + pairs), skewness, fourth / second**2, n, 0.0)
     if n > TAIL:
         ordered = np.partition(losses, [0, -TAIL - 1], axis=1)
         index, scale = tail_of(ordered[:, -TAIL - 1 :] - ordered[:, :1], n)

@@ -18,16 +18,16 @@ from riskfit.data.progress import track
 from riskfit.data.sources import open_source
 from riskfit.data.summing import thread_count
 from riskfit.errors import RiskfitError, whole
-from riskfit.fitting.solution import Solution
 from riskfit.lab.batched import least_squares
 from riskfit.lab.truth import Population, Truth, decomposed
 from riskfit.lab.worlds import World
 from riskfit.losses import as_loss
+from riskfit.model.solution import Solution
 from riskfit.penalties import Penalty, as_penalty
 from riskfit.report import text
 from riskfit.runtime import blas, quiet
-from riskfit.strategies.binding import Request, bind
-from riskfit.strategies.formula.design import FormulaDesign
+from riskfit.terms.binding import Request, bind
+from riskfit.terms.formula import FormulaDesign
 
 POPULATION = 100_000
 CHUNK_ROWS = 100_000

@@ -17,16 +17,16 @@ from riskfit.data.blocks import Block, Dataset
 from riskfit.data.sources import open_source
 from riskfit.data.table import Source
 from riskfit.errors import RiskfitError
-from riskfit.fitting.balls import norm_of, solve_in_ball
-from riskfit.fitting.problem import Problem
-from riskfit.fitting.solution import Solution
-from riskfit.fitting.solve import solve
 from riskfit.lab.worlds import World
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.strategies.binding import Request, bind
-from riskfit.strategies.design import Design
-from riskfit.strategies.formula.design import FormulaDesign
+from riskfit.model.balls import norm_of, solve_in_ball
+from riskfit.model.problem import Problem
+from riskfit.model.solution import Solution
+from riskfit.model.solve import solve
+from riskfit.terms.binding import Request, bind
+from riskfit.terms.design import Design
+from riskfit.terms.formula import FormulaDesign
 
 MOST_BAYES_CELLS = 12_000_000
 

@@ -19,7 +19,7 @@ class Link(NamedTuple):
 
     name: str
     mean: Callable[[Array], Array]
-    slope: Callable[[Array], Array]
+    derivative: Callable[[Array], Array]
     of: Callable[[Any], Array]
 
 

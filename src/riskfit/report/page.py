@@ -14,9 +14,9 @@ import jinja2
 
 from riskfit.data.files.writing import atomic_path, check_writable
 from riskfit.errors import RiskfitError, counted, listing
+from riskfit.learners.fitted import State
 from riskfit.report import plots, text
-from riskfit.state import State
-from riskfit.strategies.nonlinear import Nonlinear
+from riskfit.terms.nonlinear import Nonlinear
 
 MOST_ROWS_DRAWN = 5_000_000
 CAPTIONS = {

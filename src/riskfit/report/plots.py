@@ -13,9 +13,9 @@ from matplotlib.ticker import NullFormatter
 
 from riskfit.errors import RiskfitError, choice
 from riskfit.inference.effects import effect_grids, mid_range
+from riskfit.learners.fitted import State
 from riskfit.report import text
 from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, intervals, label, literal, panels
-from riskfit.state import State
 
 MOST_COEFFICIENTS = 40
 MOST_EFFECTS = 8

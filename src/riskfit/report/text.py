@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from riskfit.errors import Diagnostic, counted, inert
-from riskfit.state import State
+from riskfit.learners.fitted import State
 
 MOST_SHOWN = 24
 _ROBUST = {

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from riskfit.evaluation.comparing import compare_analyses
 from riskfit.report import text
 from riskfit.result.fit import Fit
 from riskfit.runtime import quiet
-from riskfit.selection.comparing import compare_analyses
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

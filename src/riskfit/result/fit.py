@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from riskfit import persistence
 from riskfit.data.files.writing import write_frames
 from riskfit.errors import Diagnostic, RiskfitError, number
-from riskfit.inference.calibration import calibration_curve
+from riskfit.evaluation import learning_curve as estimation
+from riskfit.evaluation.calibration import calibration_curve
+from riskfit.evaluation.comparing import check_comparable, common_loss, difference_interval, held_alike
+from riskfit.evaluation.learning_curve import RowsNeeded
+from riskfit.evaluation.metrics import measure
+from riskfit.evaluation.regret import Regret
+from riskfit.evaluation.subsampling import subsampled
 from riskfit.inference.criteria import hessian_and_scores
-from riskfit.inference.estimates import Estimate
-from riskfit.inference.metrics import measure
 from riskfit.inference.wald import Test
+from riskfit.intervals import Estimate
+from riskfit.learners.fitted import State
 from riskfit.losses.base import Loss
-from riskfit.regret import estimation
-from riskfit.regret.decomposition import Regret
-from riskfit.regret.estimation import RowsNeeded
-from riskfit.regret.subsampling import subsampled
 from riskfit.report import text
 from riskfit.result import new_data, risks
 from riskfit.runtime import quiet
-from riskfit.selection.comparing import check_comparable, common_loss, difference_interval, held_alike
-from riskfit.state import State
+from riskfit.saving import format as persistence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import pandas as pd
 
-from riskfit import persistence
 from riskfit.errors import RiskfitError, RiskfitWarning
 from riskfit.inference.effects import mid_range, typical_row
+from riskfit.learners.fitted import State
 from riskfit.result.fit import Fit
-from riskfit.state import State
+from riskfit.saving import format as persistence
 
 MOST_TRIED = 500  # coefficients, beyond which a trial prediction would slow the loading by factorising the covariance
 

@@ -13,15 +13,15 @@ import pandas as pd
 from riskfit.data.frames import is_frame
 from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import RiskfitError, RiskfitWarning, choice, number
-from riskfit.fitting.checks import check_outcome
-from riskfit.fitting.problem import model_rows
-from riskfit.inference.held_out import HeldOut, Piece
+from riskfit.evaluation.held_out import HeldOut, Piece
 from riskfit.inference.prediction import Predictor
-from riskfit.inference.units import units_of
-from riskfit.selection.recipe import source_of
-from riskfit.state import State
-from riskfit.strategies.arrays import ArrayDesign
-from riskfit.strategies.binding import FEWEST_CLUSTERS, FEWEST_TIMES, Request, bind
+from riskfit.inference.unit_influence import units_of
+from riskfit.learners.fitted import State
+from riskfit.learners.specification import source_of
+from riskfit.model.checks import check_outcome
+from riskfit.model.problem import model_rows
+from riskfit.terms.arrays import ArrayDesign
+from riskfit.terms.binding import FEWEST_CLUSTERS, FEWEST_TIMES, Request, bind
 
 UNSEEN = ("error", "average")
 

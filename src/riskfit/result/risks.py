@@ -10,11 +10,11 @@ import pandas as pd
 
 from riskfit.data.blocks import Stream
 from riskfit.errors import RiskfitError, choice, whole
-from riskfit.inference.estimates import Estimate
-from riskfit.inference.held_out import HeldOut
-from riskfit.inference.metrics import measure
-from riskfit.inference.resampling import bootstrap_optimism, scored
-from riskfit.state import State
+from riskfit.evaluation.held_out import HeldOut
+from riskfit.evaluation.metrics import measure
+from riskfit.evaluation.resampling import bootstrap_optimism, scored
+from riskfit.intervals import Estimate
+from riskfit.learners.fitted import State
 
 CLOSED_FORMS = ("train", "trace", "cp", "gcv")
 METHODS = (*CLOSED_FORMS, "loo", "loo_exact", "cv", "bootstrap", "nested")

@@ -1,1 +1,1 @@
-"""Solvers see an objective, never a formula or a file."""
+"""The objective, its factorised Hessian, and the methods that minimise it."""

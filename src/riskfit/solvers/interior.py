@@ -14,9 +14,9 @@ from riskfit.data.blocks import Block, uniform
 from riskfit.data.matrix import Matrix
 from riskfit.data.quantiles import median_deviation
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Inverse, invert
+from riskfit.linalg import Array, Root, invert
 from riskfit.losses.kinked import Kinked
-from riskfit.objective.sums import Objective, Sums
+from riskfit.solvers.objective import Objective, Sums
 from riskfit.solvers.runs import Minimum
 
 GAP = 1e-12
@@ -41,7 +41,7 @@ class Programme(NamedTuple):
         rows = self.X.shape[0]
         return self.X.tdot(values[:rows]) + values[rows:] @ self.extra
 
-    def invert(self, objective: Objective, weights: Array) -> Inverse:
+    def invert(self, objective: Objective, weights: Array) -> Root:
         rows = self.X.shape[0]
         normal = objective.penalised(self.X.gram(weights[:rows]) + (self.extra.T * weights[rows:]) @ self.extra)
         for jitter in (1e-15, 1e-12, 1e-8):

@@ -9,10 +9,10 @@ import numpy as np
 
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array, invert
-from riskfit.objective.by_class import ByClass
-from riskfit.objective.classes import contrasts, own_coefficients
-from riskfit.objective.sums import Ask, Objective, Sums
+from riskfit.solvers.by_class import ByClass
+from riskfit.solvers.classes import contrasts, own_coefficients
 from riskfit.solvers.newton import MOST_STEPS, TOLERANCE, goal, line_search, no_minimum
+from riskfit.solvers.objective import Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum, Run, run_alone
 
 Inner = Callable[[Objective, Array], Minimum]

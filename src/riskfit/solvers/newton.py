@@ -7,8 +7,8 @@ from collections.abc import Generator
 import numpy as np
 
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Inverse
-from riskfit.objective.sums import Ask, Objective, Sums
+from riskfit.linalg import Array, Root
+from riskfit.solvers.objective import Ask, Objective, Sums
 from riskfit.solvers.runs import Diverged, Minimum, Run
 
 # The mean squared error left in η, in units of the noise.
@@ -27,7 +27,7 @@ def goal(objective: Objective, sums: Sums, tolerance: float) -> float:
 def newton(
     objective: Objective,
     theta: Array,
-    inverse: Inverse | None = None,
+    inverse: Root | None = None,
     *,
     tolerance: float = TOLERANCE,
     exact: bool = True,
@@ -98,7 +98,10 @@ def _look_ahead(
     assert there.reach is not None
     rise = objective.value(there, far) - objective.value(here, theta)
     rounding = _rounding(objective, theta, here)
-    moves = there.reach.high**2 * first.total_bend > 1e-6 * first.dispersion * objective.n + 1e-16 * here.squared_eta
+    moves = (
+        there.reach.high**2 * first.absolute_curvature
+        > 1e-6 * first.dispersion * objective.n + 1e-16 * here.squared_eta
+    )
     if rise < -TAIL * decrement - rounding or (moves and objective.bounded and rise <= rounding):
         return far
     if moves and not objective.has_minimum and not rise > 0.1 * first.dispersion:
@@ -150,7 +153,7 @@ def line_search(
     raise NoOptimumError("No step lowers the risk.")
 
 
-def _solve(inverse: Inverse, updates: list[tuple[Array, Array]], gradient: Array) -> Array:
+def _solve(inverse: Root, updates: list[tuple[Array, Array]], gradient: Array) -> Array:
     """The two loops of limited-memory BFGS."""
     shares = []
     for moved, change in reversed(updates):

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from riskfit.data.blocks import Block
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Inverse
-from riskfit.objective.sums import Ask, Objective, Sums
+from riskfit.linalg import Array, Root
+from riskfit.solvers.objective import Ask, Objective, Sums
 
 
 class Minimum(NamedTuple):
     theta: Array
     sums: Sums  # at θ, to within the solver's tolerance
-    inverse: Inverse | None = None  # of the Hessian there, if the solver has it
+    inverse: Root | None = None  # of the Hessian there, if the solver has it
     duals: Array | None = None  # for a kinked loss, minus each row's subgradient
     nearby: tuple[Array, Array] | None = None  # some places in θ, and their curvature at a θ close to this one
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array
-from riskfit.objective.sums import Ask, Objective
 from riskfit.solvers.newton import goal, newton
+from riskfit.solvers.objective import Ask, Objective
 from riskfit.solvers.runs import Run
 
 MOST_STEPS = 3000

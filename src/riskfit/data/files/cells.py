@@ -36,11 +36,11 @@ class Parsed(NamedTuple):
     pieces: Sequence[Piece]
     is_id: bool = False
     notes: tuple[str, ...] = ()
-    doubt: str | None = None
+    ambiguity: str | None = None
 
     def typed(self, at: int, written: Piece) -> Typed:
         """One piece, with the text that it was read from."""
-        return Typed(self.pieces[at](), False, written, self.is_id, self.notes, self.doubt)
+        return Typed(self.pieces[at](), False, written, self.is_id, self.notes, self.ambiguity)
 
 
 def in_memory(values: Any) -> Piece:
@@ -140,7 +140,7 @@ class Cells:
         if found is None:
             return self._stray(sample, by_mark, f"numbers in {unit}") if unit else None
         if example is not None and self.decimal is None:
-            return self._doubt(
+            return self._ambiguous(
                 f"In column {self.name!r}, {example} could be a decimal or thousands. "
                 "Say which mark is the decimal one with --decimal."
             )
@@ -148,7 +148,7 @@ class Cells:
         if signs == ["%"] and self._some("^[^%]*[1-9][^%]*$", found, pattern=True):
             signs.append("plain numbers")
         if len(signs) > 1:
-            return self._doubt(f"Column {self.name!r} mixes {' and '.join(signs)}. Convert it to one unit.")
+            return self._ambiguous(f"Column {self.name!r} mixes {' and '.join(signs)}. Convert it to one unit.")
         notes = [f"Read {self.name} as numbers, in {unit}."] if unit else []
         if signs == ["%"]:
             notes.append(f"{self.name} holds percentages, read as fractions.")
@@ -175,7 +175,7 @@ class Cells:
         return first, None
 
     def _stray(self, sample: list[str], parsers: Sequence[Parser], what: str, fewest: int = MANY) -> Parsed | None:
-        """Where most of at least `fewest` different cells fit some parser, the doubt about one that fits none."""
+        """Where most of at least `fewest` different cells fit some parser, the ambiguity about one that fits none."""
 
         def fits(cells: list[str]) -> bool:
             return any(_fits(parse, cells) for parse in parsers)
@@ -186,10 +186,10 @@ class Cells:
         for run in self._runs(5 * SAMPLE_CELLS):
             cells = pc.unique(with_values(run, self.options.na)).drop_null().to_pylist()
             if cells and not fits(cells) and (word := next((cell for cell in cells if not fits([cell])), None)):
-                return self._doubt(
+                return self._ambiguous(
                     f"Column {self.name!r} holds {what}, and also {word!r}. Correct that, or mark it as missing (--na)."
                 )
-        return self._doubt(f"The {what} in column {self.name!r} are not all spelt in one way. Spell them alike.")
+        return self._ambiguous(f"The {what} in column {self.name!r} are not all spelt in one way. Spell them alike.")
 
     def _dates(self, sample: list[str]) -> Parsed | None:
         shaped = list(filter(spellings.is_date, sample))
@@ -201,7 +201,7 @@ class Cells:
         parsers = [partial(spellings.dates, order=order) for order in orders]
         found, example = self._first_reading(parsers)
         if example is not None:
-            return self._doubt(
+            return self._ambiguous(
                 f"In column {self.name!r}, {example} could have the day, month and year in more than one order. "
                 f"Say which with --dates {' or --dates '.join(orders)}."
             )
@@ -213,7 +213,9 @@ class Cells:
         first = spellings.FIRST_SHORT_YEAR
         decades = {(year - first) // 10 for own in found for year in pc.unique(pc.year(own())).drop_null().to_pylist()}
         if {0, 9} <= decades:
-            return self._doubt(f"The century of the dates in column {self.name!r} is unclear. Write the years in full.")
+            return self._ambiguous(
+                f"The century of the dates in column {self.name!r} is unclear. Write the years in full."
+            )
         return Parsed(found, notes=(f"Read the years in {self.name} as from {first} to {first + 99}.",))
 
     def _durations(self, sample: list[str]) -> Parsed | None:
@@ -225,7 +227,7 @@ class Cells:
         if not self._some("^[^:]*:[^:]*$", found, pattern=True):
             return Parsed(found)
         if self._some(":.*:", found, pattern=True):
-            return self._doubt(
+            return self._ambiguous(
                 f"Column {self.name!r} has durations such as 1:02:10 and such as 59:30, which could be hours or "
                 "minutes. Write them all as hours:minutes:seconds."
             )
@@ -235,9 +237,9 @@ class Cells:
         found = _fits(spellings.truths, sample) and self._carefully(spellings.truths)
         return Parsed(found) if found else None
 
-    def _doubt(self, message: str) -> Parsed:
+    def _ambiguous(self, message: str) -> Parsed:
         """A column that can be read in two ways stays as text, and is refused only if it is used."""
-        return Parsed(self.pieces, doubt=message)
+        return Parsed(self.pieces, ambiguity=message)
 
     def holds_ids(self, numbers: Sequence[Piece]) -> bool:
         """Whether these numbers lose what the cells say: a leading zero, digits, or that 250.1 is not 250.10."""

@@ -129,7 +129,7 @@ def read_frame(path: str, options: ReadOptions) -> pd.DataFrame:
     frame = _frame_of(pa.table([_for_pandas(typed) for typed in columns], list(map(str, places))))
     frame.columns = [found.names[at] for at in places]
     for at, typed in zip(places, columns, strict=True):
-        remember(frame, found.names[at], typed.notes, typed.doubt, typed.is_id)
+        remember(frame, found.names[at], typed.notes, typed.ambiguity, typed.is_id)
     return with_notes(frame, found.notes)
 
 

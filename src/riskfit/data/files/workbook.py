@@ -78,8 +78,8 @@ class WorkbookSheet:
         typed = without_codes(pa.array([_value(cell) for cell in cells], types.pop()), shown.options.na)
         text = replace(shown, pieces=[in_memory(without(shown.pieces[0](), is_typed))])
         read = text.values(among_values=True)
-        if read is None or read.doubt:
-            return shown.labels()._replace(doubt=read and read.doubt)
+        if read is None or read.ambiguity:
+            return shown.labels()._replace(ambiguity=read and read.ambiguity)
         others = read.pieces[0]()
         if others.type != typed.type and others.null_count < len(others):
             if not (pa.types.is_integer(others.type) and pa.types.is_floating(typed.type)):

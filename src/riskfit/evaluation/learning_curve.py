@@ -1,0 +1,156 @@
+"""Estimation error, and the learning curve that follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtri
+
+from riskfit.errors import number
+from riskfit.inference.degrees import outputs_of
+from riskfit.inference.unit_influence import TimeBlocks
+from riskfit.intervals import Estimate, MeanEstimate, critical
+from riskfit.learners.regression import Analysis
+from riskfit.linalg import Array
+
+# With this many rows to a coefficient, the formula is more exact than subsampling, downwards too.
+FORMULA_FROM = 50
+# Estimation error is about half of the gap from the training risk to the risk, and nears all of it at a leverage of 1.
+MOST_OF_GAP = 0.9
+
+
+class EstimationError(NamedTuple):
+    mean: float  # over samples like this one
+    se: float  # of that mean's estimate
+    shape: float  # this fit's own error is about mean × χ²(shape) / shape
+    n: float
+    df: float
+    dispersion: float
+
+    def own(self, level: float, most: float = np.inf) -> Estimate:
+        tail = (1 - number("level", level, 0, 1)) / 2
+        ends = self.mean * chdtri(self.shape, np.array([1 - tail, tail])) / self.shape
+        return Estimate(self.mean, self.mean * np.sqrt(2 / self.shape), *np.minimum(ends, most))
+
+    def bounds(self, level: float) -> Array:
+        """The mean, and the ends of its interval."""
+        return self.mean * np.exp(np.array([0, -1, 1]) * critical(level, np.inf) * self.se / (self.mean or 1.0))
+
+    def share_at(self, n: Array | float) -> Array:
+        """The error with n rows, as a multiple of today's."""
+        spent = min(self.df + 1, 0.9 * self.n)
+        return np.where(np.asarray(n) > spent, (self.n - spent) / (np.asarray(n) - spent), np.inf)
+
+    def rows_for(self, excess: Array | float, mean: Array | float) -> Array:
+        spent = min(self.df + 1, 0.9 * self.n)
+        return np.where(np.asarray(excess) > 0, np.ceil(spent + (self.n - spent) * np.asarray(mean) / excess), np.inf)
+
+
+def estimation_error(analysis: Analysis) -> EstimationError:
+    """Half the trace of the Hessian times the coefficients' covariance, held to what the risks leave room for."""
+    solution, rows = analysis.solution, analysis.rows
+    products, variance = _whitened_covariance(analysis)
+    total = max(float(products.trace()), 0.0)
+    shape = total**2 / np.sum(products * products.T) if total else 1.0
+    mean, se = total / (2 * solution.n), np.sqrt(max(variance, 0.0)) / (2 * solution.n)
+    room = _room(analysis)
+    if mean > room:
+        mean, se = room, se * room / mean
+    df = rows.df / outputs_of(solution)
+    return EstimationError(mean, float(se), float(shape), solution.n, df, solution.sums.dispersion)
+
+
+def _whitened_covariance(analysis: Analysis) -> tuple[Array, float]:
+    """A matrix that is similar to the Hessian times the covariance, and the variance of its trace."""
+    solution, rows = analysis.solution, analysis.rows
+    if isinstance(analysis.units, TimeBlocks):
+        covariance = analysis.default_covariance
+        products = covariance.matrix @ solution.objective.penalised(solution.sums.hessian)
+        df = (
+            np.nanmedian(covariance.df)
+            if covariance.kind == "EWC"
+            else 1.5 * analysis.units.times / (1 + (analysis.lag or 0))
+        )
+        return products, 2 * np.sum(products * products.T) / df
+    if analysis.units_out is None:
+        return rows.bread_meat, rows.fourth - rows.bread_meat.trace() ** 2 / solution.n
+    influence = analysis.units_out.influence
+    sizes = np.vecdot(influence, influence)
+    return influence.T @ influence, sizes @ sizes - sizes.sum() ** 2 / len(sizes)
+
+
+def _room(analysis: Analysis) -> float:
+    """The most that estimation error can be. One step can overshoot where real refits replaced it in the risk."""
+    solution, rows = analysis.solution, analysis.rows
+    risk = analysis.risk(analysis.units).value
+    gap, most = risk - rows.train, MOST_OF_GAP * max(risk - solution.model.loss.floor, 0.0)
+    if analysis.tuned or isinstance(analysis.units, TimeBlocks):
+        # By folds, or over the later rows alone, the gap is noisy. One too small for independent rows says nothing.
+        gap = gap if MOST_OF_GAP * gap > rows.bread_meat.trace() / (2 * solution.n) else 0.0
+    return min(MOST_OF_GAP * gap, most) if gap > 0 else most
+
+
+def best_in_class(risk: MeanEstimate, error: EstimationError) -> MeanEstimate:
+    return risk._replace(value=max(risk.value - error.mean, risk.floor))
+
+
+def forecast(sizes: Sequence[float], risk: MeanEstimate, error: EstimationError, level: float) -> pd.DataFrame:
+    n = np.array([number("A number of rows", size, 1) for size in sizes])
+    now, change = risk.at(level), error.share_at(n) - 1
+    _, least, most = error.bounds(level)
+    value = np.maximum(now.value + error.mean * change, risk.floor)
+    low = value - np.hypot(now.value - now.low, change * np.where(change < 0, most - error.mean, error.mean - least))
+    high = value + np.hypot(now.high - now.value, change * np.where(change < 0, error.mean - least, most - error.mean))
+    return pd.DataFrame(
+        {"n": np.rint(n).astype(np.int64), "risk": value, "low": np.maximum(low, risk.floor), "high": high}
+    )
+
+
+@dataclass(frozen=True)
+class RowsNeeded(Estimate):
+    """A number of rows, with its range. It is infinite if no number will do."""
+
+    @property
+    def reachable(self) -> bool:
+        return bool(np.isfinite(self.value))
+
+    def __format__(self, spec: str) -> str:
+        if not self.reachable:
+            return "unreachable with this model" + (
+                f", or at best {self.low:,.0f} rows" if np.isfinite(self.low) else ""
+            )
+        return (
+            f"{self.value:,.0f} rows ({self.low:,.0f} to "
+            f"{f'{self.high:,.0f}' if np.isfinite(self.high) else 'unreachable'})"
+        )
+
+
+def rows_within(error: EstimationError, excesses: Array, level: float) -> RowsNeeded:
+    """From the excess risk that may be spent: its estimate, and its largest and smallest likely values."""
+    value, low, high = error.rows_for(excesses, error.bounds(level))
+    return RowsNeeded(value, (value - error.df) * error.se / (error.mean or 1.0), low, high)
+
+
+def rows_for_excess(error: EstimationError, excess: float, level: float) -> RowsNeeded:
+    return rows_within(error, np.full(3, number("excess", excess, 0)), level)
+
+
+def rows_for_risk(error: EstimationError, risk: MeanEstimate, target: float, level: float) -> RowsNeeded:
+    floor = best_in_class(risk, error).at(level)
+    return rows_within(error, number("risk", target, -np.inf) - np.array([floor.value, floor.low, floor.high]), level)
+
+
+def rows_to_win(richer: EstimationError, simpler: EstimationError, lead: Estimate) -> RowsNeeded:
+    """`lead` is the simpler model's risk minus the richer one's today."""
+    sizes = np.unique(np.ceil(np.geomspace(richer.df + 2, 1e12, 6000)))
+    change = simpler.mean * (simpler.share_at(sizes) - 1) - richer.mean * (richer.share_at(sizes) - 1)
+
+    def first(today: float) -> float:
+        losing = np.flatnonzero(~(today + change > 0))
+        return float(np.append(sizes, np.inf)[losing[-1] + 1 if len(losing) else 0])
+
+    return RowsNeeded(first(lead.value), np.nan, first(lead.high), first(lead.low))

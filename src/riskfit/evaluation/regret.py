@@ -1,0 +1,150 @@
+"""The parts of a fit's risk, and the advice that follows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from riskfit.errors import RiskfitError
+from riskfit.evaluation.comparing import check_comparable, difference, held_alike
+from riskfit.evaluation.learning_curve import EstimationError, best_in_class
+from riskfit.intervals import Estimate, MeanEstimate, critical
+from riskfit.learners.reference import DEFAULT, Contest
+from riskfit.learners.regression import Analysis
+from riskfit.learners.specification import Candidate, Recipe, run
+from riskfit.runtime import quiet
+
+
+@dataclass(frozen=True, repr=False)
+class Regret:
+    """The reference model is fitted only when `approximation`, `shrinkage` or `advice` is first read."""
+
+    _risk: Callable[[], MeanEstimate]
+    _error: EstimationError
+    _analysis: Callable[[], Analysis]
+    _reference: Any
+    level: float
+
+    @property
+    def risk(self) -> Estimate:
+        return self._risk().at(self.level)
+
+    @property
+    def estimation(self) -> Estimate:
+        """Its mean over samples like this one, and the range in which this fit's own is likely to lie."""
+        return self._error.own(self.level, self.risk.high - self._risk().floor)
+
+    @property
+    def best_in_class(self) -> Estimate:
+        return best_in_class(self._risk(), self._error).at(self.level)
+
+    @cached_property
+    def _contest(self) -> Contest:
+        return Contest(self._analysis())
+
+    @property
+    def reference(self) -> str:
+        given = self._reference
+        if isinstance(given, Analysis):
+            return given.bound.design.description
+        return DEFAULT if given is None else given if isinstance(given, str) else type(given).__name__
+
+    @cached_property
+    def approximation(self) -> Estimate:
+        """A lower bound, so `high` is infinite. It has been detected if `low` is above 0."""
+        gap = self._gap()
+        if gap is None or not np.isfinite(gap.value):
+            return Estimate(0.0, np.nan, 0.0, np.inf)
+        return Estimate(
+            max(gap.value, 0.0), gap.se, max(gap.value - critical(self.level, gap.df) * gap.se, 0.0), np.inf
+        )
+
+    @quiet
+    def _gap(self) -> MeanEstimate | None:
+        given = self._reference
+        if given is None:
+            return self._contest.against_default()
+        if not isinstance(given, Analysis | str):
+            return self._contest.against_estimator(given)
+        own = self._analysis()
+        rival = given if isinstance(given, Analysis) else _fit_beside(own, given)
+        check_comparable({"the fit": own, "the reference": rival})
+        gap = difference([own, rival], held_alike([own, rival]), own.solution.model.loss)
+        if np.isnan(self.shrinkage):
+            raise RiskfitError(
+                "With so many columns, the penalty's cost cannot be told from approximation error. "
+                "Use the default reference."
+            )
+        return gap._replace(value=gap.value - self._error.mean - self.shrinkage)
+
+    @cached_property
+    def shrinkage(self) -> float:
+        """What the penalty adds to the best risk in the class: 0 without one, and NaN with too few rows to tell."""
+        objective = self._analysis().solution.objective
+        return 0.0 if objective.l1 is None and objective.l2 is None else quiet(lambda: self._contest.shrinkage())()
+
+    @property
+    def advice(self) -> str:
+        found, shrunk = self.approximation.low, np.nan_to_num(self.shrinkage)
+        data = self.estimation.value + shrunk
+        by_data = f"about {data:.2g}" + (", part of it by allowing a lighter penalty" if shrunk > 0.2 * data else "")
+        if found > data:
+            return (
+                f"Try a richer model: one lowers the risk by at least {found:.2g}, "
+                f"where unlimited data would lower it by {by_data}."
+            )
+        if found > 0:
+            return (
+                f"Both would help: unlimited data would lower the risk by {by_data}, "
+                f"and a richer model by at least {found:.2g}."
+            )
+        if data > 0.01 * abs(self.risk.value):
+            return (
+                f"More data would help, lowering the risk by up to {by_data}; "
+                "no gain from added flexibility was detected."
+            )
+        return (
+            f"More data would barely help (by {by_data}) and no gain from added flexibility was detected, "
+            "so look for new predictors."
+        )
+
+    def parts(self) -> list[tuple[str, str]]:
+        """Each part's name, and its size in words."""
+        found = self.approximation
+        rows = [
+            ("Risk on new data", f"{self.risk}"),
+            ("Best that this model can reach", f"{self.best_in_class}"),
+            ("Estimation error", f"{self.estimation:.2g}"),
+            (
+                "Approximation error",
+                f"at least {found.low:.2g} (estimate {found.value:.2g})" if found.low > 0 else "none detected",
+            ),
+        ]
+        if self.shrinkage != 0:
+            rows.append(
+                (
+                    "Cost of shrinkage",
+                    "too few rows to tell" if np.isnan(self.shrinkage) else f"about {self.shrinkage:.2g}",
+                )
+            )
+        return [*rows, ("Reference", self.reference)]
+
+    def __repr__(self) -> str:
+        return "\n".join([*(f"{name:<32}{value}" for name, value in self.parts()), "", self.advice])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+def _fit_beside(analysis: Analysis, formula: str) -> Analysis:
+    """Another formula on the same rows."""
+    bound, problem = analysis.bound, analysis.solution.problem
+    request = replace(bound.request, shared=bound.rows.gappy)
+    recipe = Recipe([Candidate(formula)], problem.model.loss, request, True, analysis.lag, analysis.seed)
+    return run(recipe, bound.rows.source).analysis

@@ -1,1 +1,0 @@
-"""From a specification and its data to a frozen `Solution`."""

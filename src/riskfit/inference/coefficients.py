@@ -1,0 +1,116 @@
+"""The fitted model without its rows: coefficients, and their standard errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfit.data.blocks import Block
+from riskfit.inference.covariance import Covariance
+from riskfit.linalg import Array
+from riskfit.model.coordinates import Coordinates
+from riskfit.solvers.model import Model
+from riskfit.terms.design import Design
+
+# A combination of coefficients is identified if its weights on a null direction cancel to within this share.
+CANCELS = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    design: Design
+    model: Model
+    coordinates: Coordinates
+    theta: Array
+    aside: Array  # the design's columns that are collinear with earlier ones
+    selected: bool  # by an L1 penalty
+    null: Array | None = None  # columns × any number: for the twin of a penalised fit, what no row can tell
+    empty_cells: tuple[Array, Array] | None = None  # the same for cells without rows, and what to add to β for those
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """For a multinomial model; otherwise none."""
+        return self.design.classes or () if self.model.outputs else ()
+
+    @cached_property
+    def index(self) -> pd.Index:
+        if not self.classes:
+            return pd.Index(self.design.names, dtype=object)
+        pairs = [(label, name) for label in self.classes[1:] for name in self.design.names]
+        return pd.MultiIndex.from_tuples(pairs, names=["class", "term"])
+
+    @cached_property
+    def coefficients(self) -> Array:
+        beta = self.coordinates.coefficients(self.theta)
+        beta.reshape(-1, len(self.design.names))[:, self.aside] = np.nan
+        return beta
+
+    @cached_property
+    def gradients(self) -> Array:
+        """Of each coefficient in θ."""
+        return self.coordinates.coefficients(np.eye(len(self.theta)))
+
+    def standard_errors(self, covariance: Covariance, gradients: Array | None = None) -> Array:
+        """Of the coefficients, or of functions with these gradients in θ."""
+        coordinates = self.coordinates
+        if gradients is None and coordinates.rotation is None and not coordinates.shift.any():
+            scale = np.tile(coordinates.scale[coordinates.kept], len(self.theta) // coordinates.size)
+            variances = covariance.known(covariance.matrix.diagonal(), np.square(covariance.non_estimable).sum(axis=1))
+            errors = np.zeros((len(self.theta) // coordinates.size, coordinates.width))
+            errors[:, coordinates.kept] = (np.sqrt(variances) / scale).reshape(len(errors), -1)
+            return self._estimated(errors.ravel())
+        rows = self.gradients if gradients is None else gradients
+        scale = np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-300)  # squares of extreme scales would overflow
+        rows = rows / scale
+        variances = covariance.known(
+            np.vecdot(rows @ covariance.matrix, rows), np.square(rows @ covariance.non_estimable).sum(axis=1)
+        )
+        return (
+            self._estimated(np.sqrt(variances) * scale[:, 0]) if gradients is None else np.sqrt(variances) * scale[:, 0]
+        )
+
+    def is_dropped(self) -> Array:
+        """Which coefficients were set aside as collinear, or made 0 by an L1 penalty."""
+        return np.isnan(self.coefficients) | (self.selected & (self.coefficients == 0))
+
+    def identifies(self, weights: Array) -> Array:
+        """For each row of weights on the coefficients, or on one output's, whether the design identifies their sum."""
+        return np.ones(len(weights), bool) if self.null is None else _cancels(weights, self.null)
+
+    def identifies_rows(self, raw: Block) -> Array | bool:
+        """Whether the training rows say anything of these rows' means."""
+        null = self.null if self.empty_cells is None else self.empty_cells[0]
+        return True if null is None else _cancels(raw.X.dense(), null)
+
+    def working(self, raw: Block) -> Block:
+        """New rows in the coordinates of θ. One in an empty cell has that cell's effect as an offset."""
+        block = self.coordinates.block(raw)
+        if self.empty_cells is None:
+            return block
+        effects = raw.X.dot(self.empty_cells[1].reshape(-1, raw.X.shape[1]).T)
+        if self.model.outputs:
+            return replace(block, offset=effects)
+        return replace(block, offset=effects[:, 0] + (0.0 if block.offset is None else block.offset))
+
+    def identified(self) -> Array:
+        """The coefficients, with NaN for each that the design does not identify."""
+        if self.null is None:
+            return self.coefficients
+        return np.where(np.resize(self.null.any(axis=1), len(self.index)), np.nan, self.coefficients)
+
+    def _estimated(self, errors: Array) -> Array:
+        return np.where(self.is_dropped() | np.isnan(self.identified()), np.nan, errors)
+
+    def cov(self, covariance: Covariance) -> pd.DataFrame:
+        unknown = self.standard_errors(covariance) * 0
+        matrix = self.coordinates.coefficients(self.coordinates.coefficients(covariance.matrix).T)
+        return pd.DataFrame(matrix + unknown + unknown[:, None], self.index, self.index)
+
+
+def _cancels(weights: Array, null: Array) -> Array:
+    by_output = weights.reshape(len(weights), -1, len(null))
+    return (np.abs(by_output @ null) <= CANCELS * np.abs(by_output) @ np.abs(null)).all(axis=(1, 2))

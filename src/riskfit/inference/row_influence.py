@@ -1,0 +1,320 @@
+"""Leaving one row out: one Newton step for every row, and real refits for the few where that could be off."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from riskfit.data.blocks import Block, ByRow
+from riskfit.data.summing import Span, add
+from riskfit.evaluation.held_out import HeldOut, Piece
+from riskfit.intervals import Moments, pair_variance
+from riskfit.linalg import Array, product
+from riskfit.losses.kinked import Kinked
+from riskfit.model.refits import (
+    dealt,
+    kernel_fails,
+    one_step_fails,
+    refit_cap,
+    refit_groups,
+    refit_rows,
+    rests_on_a_number,
+)
+from riskfit.model.solution import Solution
+from riskfit.solvers.local import times
+
+# With more rows than this to a coefficient, the pair variance is so small that the sandwich's middle serves for it.
+MANY_ROWS = 200
+# One step is trusted while a row's Newton decrement (in log-likelihood), its step in η (in noise standard deviations
+# under an identity link) and its leverage are below these. That kept the risk within 1% of real refits.
+DECREMENT, STEP, LEVERAGE = 0.5, 1.0, 0.5
+NOT_CONVEX_DECREMENT = 0.05
+KINKED_STEP, KINKED_LEVERAGE = 3.0, 0.9  # a kernel's step is less noisy than a refit, so it is trusted further
+UNFELT, UNFELT_FROM = 2e-5, 5000  # with so many rows, one that cannot move the risk by this share is passed over
+FLAT = 4.0  # a dispersion of more than this many mean losses shows a flat minimum; normal noise gives 2
+NO_RESIDUAL = 1e-7  # of the typical slope
+CANDIDATE_GROUPS = 5  # refits for one candidate of many
+
+
+def loss_unit(solution: Solution) -> float:
+    """The change in the summed loss that counts as one unit of log-likelihood.
+
+    That is the dispersion. But a robust loss may have no curvature at its minimum, and then its own size must serve.
+    """
+    loss, sums = solution.model.loss, solution.sums
+    if loss.link.name == "identity" and np.isfinite(loss.floor):
+        return min(sums.dispersion, FLAT * (sums.loss / solution.n - loss.floor)) or np.inf
+    return sums.dispersion or np.inf
+
+
+class OneStep:
+    """What leaving out each of a block's rows does, to first order."""
+
+    def __init__(self, solution: Solution, block: Block) -> None:
+        self.solution, self.block = solution, block
+        self.local = local = solution.local(block)
+        self.spread = local.quadratic_form(solution.leverage_inverse)
+        self.leverage = local.leverage(self.spread)
+        self.highest = self.leverage.max()
+        self.gradient = times(block.weight, local.gradient)
+        self.full_spread = self.spread if solution.model.linear else local.quadratic_form(solution.inverse)
+        self.corrected = local.corrected(self.gradient, self.spread, -1)
+        self.step = local.apply(self.full_spread, self.corrected)
+        self.loss = local.value if block.limit is None else solution.model.loss.value(block.y, local.eta)
+
+    @cached_property
+    def singletons(self) -> tuple[Array, Array]:
+        """The rows of leverage 1, and the direction of θ that rests on each."""
+        if self.highest < 0.99:
+            return np.empty(0, int), np.empty((0, len(self.solution.theta)))
+        rows, slopes = self.local.singletons(self.spread)
+        root = self.solution.leverage_inverse.root
+        whitened = self.solution.local(self.block.rows(rows)).scores(slopes, root) if len(rows) else root[:0]
+        return rows, whitened / np.linalg.norm(whitened, axis=1, keepdims=True) @ root.T
+
+    @cached_property
+    def eta(self) -> Array:
+        solution, eta = self.solution, self.local.eta + self.step
+        if solution.separation is not None and solution.separation.left_out is not None:
+            rows, values = solution.separation.left_out.find(self.block)
+            eta[rows] = values + self.step[rows]
+        rows, directions = self.singletons
+        if len(rows) and (averager := solution.averager) is not None:
+            thetas = averager.settle(np.broadcast_to(solution.theta, directions.shape), directions[:, :, None])
+            eta[rows] = solution.model.eta_each(self.block.rows(rows), thetas)
+        return eta
+
+    def influence(self, eta: Array) -> Array:
+        """The slope at the left-out prediction, over √(1 − leverage): how a row bears on the others' losses."""
+        solution, block = self.solution, self.block
+        if solution.n > MANY_ROWS * len(solution.theta):
+            return self.corrected
+        if block.score is not None:
+            return self.local.corrected(self.gradient, np.minimum(self.spread, 0.9 * self.spread / self.leverage), -0.5)
+        slope = solution.model.loss.expand(block.y, solution.model.loss.at_limit(eta, block.limit))[1]
+        return self.local.corrected(times(block.weight, slope), self.spread, -0.5)
+
+    def _decrement(self) -> Array:
+        return np.abs(self.local.inner(self.gradient, self.step)) / loss_unit(self.solution)
+
+    def _far_off(self) -> Array:
+        """The rows whose step may be far from a refit's. The rule does not depend on the outcome's units."""
+        solution, sums, model = self.solution, self.solution.sums, self.solution.model
+        if model.quadratic and solution.objective.l1 is None:
+            return np.zeros(len(self.block), bool)
+        decrement = self._decrement()
+        step = np.abs(self.step) if self.step.ndim == 1 else np.ptp(np.pad(self.step, ((0, 0), (1, 0))), axis=1)
+        if model.loss.link.name == "identity":
+            step = step * np.sqrt(sums.squared_gradient / solution.n) / loss_unit(solution) * (not model.outputs)
+        if isinstance(model.loss, Kinked):
+            flagged = (self.leverage > KINKED_LEVERAGE) | (step > KINKED_STEP)
+        else:
+            most = DECREMENT if model.convex else NOT_CONVEX_DECREMENT
+            flagged = (decrement > most) | (step > STEP) | (self.leverage > LEVERAGE)
+        if solution.n >= UNFELT_FROM and flagged.any():
+            flagged &= (decrement * np.maximum(step, 1) > UNFELT * solution.n) | (self.leverage > LEVERAGE)
+        return flagged
+
+    def doubted(self) -> Array:
+        """The places of the rows that need a real refit."""
+        solution, flagged = self.solution, self._far_off()
+        rows, directions = self.singletons
+        if len(rows):
+            settles = solution.averager is not None and solution.objective.l1 is None
+            flagged[rows] = rests_on_a_number(solution, directions) if settles else True
+        return np.flatnonzero(flagged)
+
+    def exact(self) -> Array:
+        """The places of the rows that are fitted exactly, other than by being alone or separated."""
+        slope, solution = self.local.gradient, self.solution
+        if slope.ndim > 1:
+            return np.empty(0, int)
+        rows = (np.abs(slope) < NO_RESIDUAL * (solution.sums.squared_gradient / solution.n) ** 0.5).nonzero()[0]
+        return rows[(self.leverage[rows] > NO_RESIDUAL) & (self.leverage[rows] < 0.99)] if len(rows) else rows
+
+    def doubt(self) -> Array:
+        """How much each row bears on the fit."""
+        return np.nan_to_num(self._decrement() + self.leverage)
+
+
+def fingerprint(block: Block, eta: Array) -> Array:
+    """Sums that change if the rows do, and their sizes."""
+    mixer = ((block.index * 40503 & 1023) + 1024.0) * block.masses
+    parts = [eta, block.y, *(own for own in (block.cluster, block.time) if own is not None)]
+    return np.array([[(mixer @ part).sum(), (mixer @ np.abs(part)).sum()] for part in parts] + [[mixer.sum()] * 2])
+
+
+def fingerprint_of(solution: Solution) -> Array:
+    """From the rows as they are now, and not as an earlier pass kept them."""
+    rows = solution.problem.raw if solution.averager is None else solution.problem.bound.data
+    return replace(rows).sum(lambda raw: fingerprint(raw, solution.eta(raw)))
+
+
+class _LeftOut(NamedTuple):
+    moments: Moments
+    products: Any
+    own: float
+
+
+class _Sums(NamedTuple):
+    loss: float
+    limit_loss: float
+    df: float
+    trace: float
+    meat: Any
+    neighbours: Array
+    fingerprint: Array
+    left_out: _LeftOut | None
+    doubted: list[Block]
+    singletons: list[tuple[Array, Array]]
+    high: list[Array]
+    exact: list[Array]
+    leverages: Span
+
+
+@dataclass(frozen=True)
+class RowInfluence:
+    """Everything that one pass after the fit gives."""
+
+    train: float
+    limit_loss: float  # summed, with separated rows at their limit
+    df: float
+    trace: float  # tr(J K⁻¹) / n
+    bread_meat: Any  # H⁻¹ times HC3's middle
+    fourth: float  # Σ |u|⁴ of the whitened scores in it
+    autocorrelation: float
+    fingerprint: Array
+    moments: Moments
+    held_out: HeldOut
+    refitted: ByRow
+    failed: Array  # the positions of rows whose refit has no optimum
+    singletons: Array
+    high: Array
+    exact: Array  # the keys of rows that have no residual, though they share the fit with others
+    highest_leverage: float
+    non_estimable: Array  # size × any number: the directions that rest on one row
+
+
+def _left_out(one: OneStep, eta: Array, kept: Array | slice, *, intervals: bool) -> _LeftOut | None:
+    block, solution = one.block, one.solution
+    losses = solution.model.loss.value(block.y, eta)[kept]
+    if not len(losses):
+        return None
+    moments = Moments.of(losses, *(None if own is None else own[kept] for own in (block.weight, block.count)))
+    if not intervals or solution.n > MANY_ROWS * len(solution.theta):
+        return _LeftOut(moments, None, 0.0)
+    influence = np.zeros_like(one.gradient)
+    influence[kept] = one.influence(eta)[kept]
+    return _LeftOut(moments, one.local.outer(influence), _fourth(one, influence))
+
+
+def _fourth(one: OneStep, influence: Array) -> float:
+    sizes = one.local.inner(influence, one.local.apply(one.full_spread, influence))
+    return float(one.block.counts @ np.square(sizes))
+
+
+def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool = True) -> RowInfluence:
+    """Without `intervals`, this scores one candidate of many."""
+    n = solution.n
+    _ = solution.sums, solution.leverage_inverse, solution.inverse  # before threads, or workers, each compute them
+    everyone = one_step_fails(solution) if refits else not intervals and kernel_fails(solution)
+
+    def on_block(block: Block) -> tuple[_Sums, float]:
+        one, counts = OneStep(solution, block), block.counts
+        local, doubted = one.local, np.empty(0, int)
+        if everyone:
+            doubted = np.arange(len(block))
+        elif refits:
+            doubted = one.doubted()
+        kept = np.delete(np.arange(len(block)), doubted) if len(doubted) else slice(None)
+        slope = local.gradient if local.gradient.ndim == 1 else local.gradient[:, 0]
+        exact = one.exact() if intervals else doubted[:0]
+        sums = _Sums(
+            loss=block.total(one.loss),
+            limit_loss=block.total(local.value),
+            df=float(counts @ one.leverage),
+            trace=float(counts @ local.inner(one.gradient, local.apply(one.full_spread, one.gradient))),
+            meat=local.outer(one.corrected) if intervals else None,
+            neighbours=np.array([slope[1:] @ slope[:-1], slope @ slope]),
+            fingerprint=fingerprint(block, local.eta),
+            left_out=_left_out(one, one.eta, kept, intervals=intervals),
+            doubted=[block.rows(doubted)] if len(doubted) else [],
+            singletons=[(block.index[one.singletons[0]], one.singletons[1])] * bool(len(one.singletons[0])),
+            high=[block.index[one.leverage > LEVERAGE]] if one.highest > LEVERAGE else [],
+            exact=[block.keys[exact]] if len(exact) else [],
+            leverages=Span(0.0, one.highest),
+        )
+        return sums, _fourth(one, one.corrected)
+
+    sums, fourth = solution.data.sum(on_block)
+    left_out, refitted, failed = sums.left_out, ByRow(np.empty(0, int), np.empty(0)), np.empty(0, int)
+    if sums.doubted:
+        one = OneStep(solution, Block.stack(sums.doubted))
+        refitted, failed = _refitted(one, refit_cap(solution) if refits else CANDIDATE_GROUPS)
+        left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
+    assert left_out is not None
+    bread_meat = product(solution.inverse.matrix, sums.meat) if intervals else None
+    pairs = 0.0 if bread_meat is None else pair_variance(bread_meat, fourth, n)
+    if left_out.products is not None:
+        pairs = pair_variance(product(solution.inverse.matrix, left_out.products), left_out.own, n)
+    alone = [np.concatenate(part) for part in zip(*sums.singletons, strict=True)] or [
+        np.empty(0, int),
+        np.empty((0, len(solution.theta))),
+    ]
+    return RowInfluence(
+        train=float(sums.loss / n),
+        limit_loss=float(sums.limit_loss),
+        df=float(sums.df) + (0 if solution.separation is None else _open_count(solution)),
+        trace=float(sums.trace / n),
+        fourth=float(fourth),
+        bread_meat=bread_meat,
+        autocorrelation=float(sums.neighbours[0] / (sums.neighbours[1] or np.inf)),
+        fingerprint=sums.fingerprint,
+        moments=left_out.moments,
+        held_out=replace(held_rows(solution, refitted), pair_variance=pairs),
+        refitted=refitted,
+        failed=failed,
+        singletons=alone[0],
+        high=np.concatenate([np.empty(0, int), *sums.high]),
+        exact=np.concatenate([np.empty(0, int), *sums.exact]),
+        highest_leverage=float(sums.leverages.high),
+        non_estimable=alone[1].T,
+    )
+
+
+def _refitted(one: OneStep, cap: int) -> tuple[ByRow, Array]:
+    """These rows' η from real refits, in groups if they pass the cap; and where they have no optimum."""
+    solution, rows = one.solution, one.block
+    if len(rows) > cap:
+        etas, separated = refit_groups(solution, rows, dealt(one.doubt(), cap)), np.zeros(len(rows), bool)
+    else:
+        etas, separated = refit_rows(solution, rows, rows.index[one.singletons[0]])
+    solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
+    return ByRow.of(rows.keys[solved], etas[solved]), rows.index[separated | ~solved]
+
+
+def _open_count(solution: Solution) -> int:
+    return 0 if solution.objective.null_space is None else solution.objective.null_space.shape[1]
+
+
+def overlaid(one: OneStep, refitted: ByRow) -> Array:
+    eta = one.eta.copy()
+    rows, values = refitted.find(one.block)
+    if len(rows):
+        eta[rows] = values
+    return eta
+
+
+def held_rows(solution: Solution, refitted: ByRow) -> HeldOut:
+    def eta(raw: Block) -> Array:
+        return overlaid(OneStep(solution, solution.working(raw)), refitted)
+
+    def pairs(block: Block) -> tuple[Array, Array, Array]:
+        one = OneStep(solution, solution.working(block))
+        whitened = one.local.jacobian.dot(solution.inverse.root)
+        return one.eta, whitened, whitened * one.corrected[:, None]
+
+    return HeldOut([Piece(solution.problem.raw, eta, pairs)])

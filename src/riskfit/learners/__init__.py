@@ -1,0 +1,1 @@
+"""Procedures from rows to a predictor: one regression, or a search around several."""

@@ -1,0 +1,92 @@
+"""Solving a problem whose strengths may still have to be chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from riskfit.inference.unit_influence import Units
+from riskfit.learners.lasso_paths import lasso_path
+from riskfit.learners.paths import Point
+from riskfit.learners.ridge_paths import ridge_path
+from riskfit.model.balls import reference_strength, ridge_reference, solve_in_ball
+from riskfit.model.posing import MOST_EXPANDED
+from riskfit.model.problem import Problem
+from riskfit.model.solution import Solution
+from riskfit.model.solve import solve
+
+
+class Tuned(NamedTuple):
+    solution: Solution
+    path: list[Point]  # along the last strength that was chosen; empty if none was
+
+
+def is_tuned(problem: Problem) -> bool:
+    return bool(problem.roughness) or (problem.penalty is not None and problem.penalty.tuned)
+
+
+def choose(points: Sequence[Point], rule: str) -> Point:
+    """The lowest leave-out risk, or the simplest model within one standard error of it."""
+    best = min(points, key=lambda point: point.loo)
+    near = (point for point in points if point is best or point.loo <= best.loo + best.se)
+    return best if rule == "min" else min(near, key=lambda point: (-np.nan_to_num(point.strength), point.df))
+
+
+def tune(problem: Problem, units: Units | None, warm: Solution | None = None) -> Tuned:
+    penalty, units = problem.penalty, units and units.within(problem)
+    path: list[Point] = []
+    if (
+        is_tuned(problem)
+        and problem.model.quadratic
+        and problem.base.size <= max(min(problem.n, MOST_EXPANDED), 1200 * (not _has_l1(problem)))
+    ):
+        problem = replace(problem, base=problem.base.expanded(problem.start))
+    if problem.roughness:
+        if penalty is not None and penalty.strength is None:
+            problem = replace(problem, strength=0.01 * reference_strength(problem))
+        problem, path = _tune_smooths(problem, units)
+    if penalty is not None and penalty.radius is not None:
+        return Tuned(solve_in_ball(problem, penalty.radius, warm), path)
+    if penalty is not None and penalty.tuned:
+        assert problem.sizes is not None
+        reference, at = reference_strength(problem), partial(_at_strength, problem)
+        path = (
+            lasso_path(problem, units)
+            if penalty.l1_ratio
+            else ridge_path(at, problem.sizes**2, reference, units, upwards=penalty.rule == "1se")
+        )
+        chosen = choose(path, penalty.rule)
+        problem, warm = at(chosen.strength), chosen.solution
+    return Tuned(solve(problem, warm), [point._replace(solution=None) for point in path])
+
+
+def _has_l1(problem: Problem) -> bool:
+    return problem.penalty is not None and problem.penalty.l1_ratio > 0
+
+
+def _at_strength(problem: Problem, strength: float) -> Problem:
+    return replace(problem, strength=strength)
+
+
+def _at_smoothing(problem: Problem, term: int, strength: float) -> Problem:
+    return replace(problem, smoothing=(*problem.smoothing[:term], strength, *problem.smoothing[term + 1 :]))
+
+
+def _tune_smooths(problem: Problem, units: Units | None) -> tuple[Problem, list[Point]]:
+    """One term at a time, with the others held, until a round gains next to nothing."""
+    references = [ridge_reference(problem, roughness) for _, roughness in problem.roughness]
+    problem, previous = replace(problem, smoothing=tuple(references)), np.inf
+    for _ in range(1 if len(references) == 1 else 4):
+        for term, (_, roughness) in enumerate(problem.roughness):
+            at = partial(_at_smoothing, problem, term)
+            path = ridge_path(at, roughness, references[term] * 100, units, upwards=False)
+            best = choose(path, "min")
+            problem = at(best.strength)
+        if previous - best.loo < 0.01 * best.se:
+            break
+        previous = best.loo
+    return problem, path

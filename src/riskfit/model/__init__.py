@@ -1,0 +1,1 @@
+"""From terms, a loss, penalties and rows to a `Solution`."""

@@ -1,0 +1,121 @@
+"""A constraint on the coefficients' norm is met by the penalty whose strength gives that norm."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from riskfit.data.blocks import Block
+from riskfit.data.medians import median_of
+from riskfit.errors import NoOptimumError, RiskfitError
+from riskfit.linalg import Array
+from riskfit.model.problem import Problem
+from riskfit.model.solution import Solution
+from riskfit.model.solve import frozen, solve
+from riskfit.solvers.classes import for_every_class, tiled
+from riskfit.solvers.objective import Ask
+
+WILD = 100.0  # a loss this many times the median one says nothing of the other rows
+
+
+def norm_of(solution: Solution) -> float:
+    problem = solution.problem
+    assert problem.penalty is not None and problem.sizes is not None
+    if problem.penalty.l1_ratio:
+        return replace(problem.base, l1=problem.sizes).penalty(solution.minimum.theta)
+    return float(np.sqrt(2 * replace(problem.base, l2=problem.sizes**2).penalty(solution.minimum.theta)))
+
+
+def strongest_pull(problem: Problem, gradient: Array) -> float:
+    """The largest slope of the summed loss along a penalised coefficient, on the penalty's scale."""
+    assert problem.sizes is not None
+    sizes, outputs = problem.sizes, problem.base.outputs
+    if problem.base.symmetric:
+        sizes, gradient = tiled(sizes, outputs), for_every_class(gradient, outputs)
+    return float((np.abs(gradient[sizes > 0]) / sizes[sizes > 0]).max())
+
+
+def reference_strength(problem: Problem) -> float:
+    """For an L1 penalty, about the least strength that leaves every penalised coefficient at 0.
+
+    For ridge, the strength that would halve a coefficient on its own.
+    """
+    assert problem.penalty is not None and problem.sizes is not None
+    if not problem.sizes.any():
+        raise RiskfitError("The penalty has no column to act on: every term is free. Remove the penalty.")
+    if problem.penalty.l1_ratio:
+        pull = strongest_pull(problem, problem.base.sums(Ask(problem.start)).gradient)
+        return pull / problem.n / problem.penalty.l1_ratio or 1.0
+    return ridge_reference(problem, problem.sizes**2)
+
+
+def ridge_reference(problem: Problem, shape: Array) -> float:
+    """The strength at which a quadratic penalty of this shape would halve a typical coefficient on its own."""
+    outputs = problem.base.outputs
+    moments = problem.base.data.sum(lambda block: np.array([block.X.tdot(block.masses), block.X.squares(block.masses)]))
+    mean, square = np.tile(moments, outputs) / problem.n
+    curvature = _typical_curvature(problem)
+    set_aside = (
+        (problem.coordinates.rotation is not None) * outputs * (problem.coordinates.width - problem.coordinates.size)
+    )
+    spread = ((square - mean**2)[shape > 0] / shape[shape > 0]).sum() / ((shape > 0).sum() + set_aside)
+    return float(curvature * spread) or 1.0
+
+
+def _typical_curvature(problem: Problem) -> float:
+    """Of one row's loss at the start. A loss that may be straight there goes by slope² / value, wild rows aside."""
+    model, data = problem.model, problem.base.data
+    if model.loss.predicts_mean:
+        total = data.sum(lambda block: model.local(block, problem.start).sizes()[1])
+        return total / problem.n / max(model.outputs, 1)
+
+    def sizes(block: Block) -> Array:
+        size = np.abs(model.local(block, problem.start).value)
+        return np.where(size > 0, size, np.nan)
+
+    wild = WILD * median_of(data, sizes)
+
+    def sums(block: Block) -> tuple[float, float]:
+        local = model.local(block, problem.start)
+        usual = ~(np.abs(local.value) > wild)
+        return block.total(usual * np.square(local.gradient)), block.total(usual * np.abs(local.value))
+
+    slope, total = data.sum(sums)
+    return slope / total if total > 0 else 1.0
+
+
+def solve_in_ball(problem: Problem, radius: float, warm: Solution | None = None) -> Solution:
+    def at(strength: float, warm: Solution | None) -> Solution:
+        return solve(replace(problem, strength=strength), warm)
+
+    reference = reference_strength(problem)
+    inside = outside = at(warm.problem.strength or reference if warm is not None else reference, warm)
+    while norm_of(inside) > radius:
+        outside, inside = inside, at(inside.problem.strength * 8, inside)
+    while norm_of(outside) <= radius:
+        if outside.problem.strength < 1e-9 * reference:
+            return _unconstrained(problem, outside, radius)
+        inside, outside = outside, at(outside.problem.strength / 8, outside)
+    for step in range(200):
+        low, high = outside.problem.strength, inside.problem.strength
+        share = (norm_of(outside) - radius) / (norm_of(outside) - norm_of(inside))
+        if high - low < 1e-9 * high or min(share, 1 - share) * (norm_of(outside) - norm_of(inside)) < 1e-11 * radius:
+            break
+        middle = at(low + (high - low) * (0.5 if step % 3 == 2 else share), inside)
+        inside, outside = (middle, outside) if norm_of(middle) <= radius else (inside, middle)
+    nearer = outside if share < 0.5 else inside
+    if nearer.minimum.duals is None:
+        return nearer
+    # A kinked loss's solution jumps at the critical strength, where every point in between is optimal too.
+    theta = (1 - share) * outside.minimum.theta + share * inside.minimum.theta
+    return frozen(nearer.problem, nearer.problem.objective, nearer.minimum._replace(theta=theta))
+
+
+def _unconstrained(problem: Problem, nearly: Solution, radius: float) -> Solution:
+    """The constraint does not bind. With collinear columns a trace of the penalty must still pick the solution."""
+    try:
+        free = solve(replace(problem, strength=0.0), nearly)
+    except NoOptimumError:
+        return nearly
+    return free if abs(norm_of(free) - norm_of(nearly)) < 1e-4 * radius else nearly

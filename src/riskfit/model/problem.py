@@ -1,0 +1,122 @@
+"""What is to be minimised: a model, its rows in working coordinates, and the shape of any penalty."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from riskfit.data.blocks import Block, Dataset
+from riskfit.data.matrix import DenseMatrix
+from riskfit.errors import RiskfitError
+from riskfit.linalg import Array
+from riskfit.losses.base import Loss
+from riskfit.losses.classification import Multinomial
+from riskfit.model.averaging import Averager
+from riskfit.model.coordinates import Coordinates
+from riskfit.penalties import Penalty
+from riskfit.solvers.model import CurveModel, Model
+from riskfit.solvers.objective import Objective
+from riskfit.terms.binding import Bound
+from riskfit.terms.design import Design
+from riskfit.terms.nonlinear import ColumnsDesign
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    bound: Bound
+    raw: Dataset  # the rows, in the design's own columns
+    coordinates: Coordinates
+    base: Objective  # without a penalty
+    start: Array
+    penalty: Penalty | None = None
+    sizes: Array | None = None  # what each entry of θ is multiplied by in the penalty; 0 if it is free
+    roughness: tuple[tuple[str, Array], ...] = ()  # each smooth term's penalty, at a strength of 1
+    strength: float = 0.0
+    smoothing: tuple[float, ...] = ()
+    penalty_n: float = 0.0  # the penalty stays as it was when rows are left out
+    partial: bool = False  # some rows are left out, so some directions of θ may be open
+    pilot: Objective | None = None  # a sample, whose solution is a good start
+    column_sizes: Any = None  # `sizes` before any rotation
+
+    @property
+    def model(self) -> Model:
+        return self.base.model
+
+    @property
+    def n(self) -> float:
+        return self.base.n
+
+    @cached_property
+    def objective(self) -> Objective:
+        l1, l2 = np.zeros(self.base.size), np.zeros(self.base.size)
+        if self.penalty is not None and self.sizes is not None:
+            l1 += self.strength * self.penalty.l1_ratio * self.sizes
+            l2 += self.strength * (1 - self.penalty.l1_ratio) * self.sizes**2
+        for (_, roughness), strength in zip(self.roughness, self.smoothing, strict=False):
+            l2 += strength * roughness
+        return replace(
+            self.base, l1=self.penalty_n * l1 if l1.any() else None, l2=self.penalty_n * l2 if l2.any() else None
+        )
+
+    @property
+    def in_columns(self) -> Objective:
+        """The same objective as a function of β."""
+        coordinates, outputs = self.coordinates, max(self.model.outputs, 1)
+
+        def spread(weights: Array | None, power: int) -> Array | None:
+            if weights is None:
+                return None
+            full = np.zeros((outputs, coordinates.width))
+            rotated = coordinates.rotation is not None
+            full[:, coordinates.kept] = (
+                weights.max() * self.column_sizes**2 if rotated else weights.reshape(outputs, -1)
+            )
+            return (full * coordinates.scale**power).ravel()
+
+        l1, l2 = spread(self.objective.l1, 1), spread(self.objective.l2, 2)
+        return Objective(self.model, self.raw, self.n, outputs * coordinates.width, l1, l2)
+
+    @cached_property
+    def free(self) -> Array:
+        """Which entries of θ no penalty touches."""
+        parts = [self.objective.l1, self.objective.l2]
+        return sum((part for part in parts if part is not None), np.zeros(self.base.size)) == 0
+
+    @property
+    def averager(self) -> Averager | None:
+        return None if isinstance(self.bound.design, ColumnsDesign) else Averager(self.bound.design, self.coordinates)
+
+    def with_model(self, model: Model) -> Problem:
+        pilot = self.pilot and replace(self.pilot, model=model)
+        return replace(self, base=replace(self.base, model=model, expansion=None), pilot=pilot)
+
+    def on_rows(self, view: Callable[[Block], Block]) -> Problem:
+        """The same problem on the rows, with the counts, that a view leaves. Knots and scales stay as they were."""
+        raw = self.raw.map(view)
+        n = raw.sum(lambda block: block.masses.sum())
+        if not n:
+            raise RiskfitError("Leaving those rows out leaves none to fit. Use more rows, or more clusters.")
+        raw = raw.held(n * self.coordinates.width) if n < self.n / 2 else raw
+        base = replace(self.base, data=self.coordinates.data(raw), n=n, expansion=None)
+        return replace(self, raw=raw, base=base, partial=True, pilot=None)
+
+
+def model_of(loss: Loss, design: Design) -> Model:
+    if isinstance(design, ColumnsDesign):
+        if design.curve is None:
+            return Model(loss, len(design.names))
+        return CurveModel(loss, design=design)
+    return Model(loss, loss.classes - 1 if isinstance(loss, Multinomial) else 0)
+
+
+def model_rows(bound: Bound) -> Dataset:
+    """A JAX function's row takes the outcome's place, and its parameters are the intercepts of several outputs."""
+    if isinstance(bound.design, ColumnsDesign) and bound.design.curve is None:
+        return bound.data.map(
+            lambda block: replace(block, X=DenseMatrix(np.empty((len(block), 0)), True), y=block.X.dense())
+        )
+    return bound.data

@@ -1,0 +1,1 @@
+"""Outcomes that some direction of the coefficients predicts perfectly."""

@@ -1,1 +1,0 @@
-"""Loss + strategy + data, as sums over blocks of rows."""

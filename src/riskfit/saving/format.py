@@ -1,0 +1,269 @@
+"""The saved model: versioned JSON, with no code and no training rows."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfit import expressions
+from riskfit.data.files.writing import atomic_path
+from riskfit.data.summing import Span
+from riskfit.errors import Diagnostic, RiskfitError
+from riskfit.evaluation.learning_curve import EstimationError
+from riskfit.evaluation.noise import Noise
+from riskfit.inference.coefficients import Estimator
+from riskfit.inference.covariance import Covariance
+from riskfit.inference.degrees import Concentration, ContrastDf, SandwichMoments
+from riskfit.intervals import MeanEstimate
+from riskfit.learners.fitted import SUMMARIES, Facts, State, Unshrunk
+from riskfit.learners.slope import SlopeForecast
+from riskfit.learners.specification import Candidate, Recipe
+from riskfit.losses import loss_from_json
+from riskfit.model.coordinates import Coordinates
+from riskfit.model.problem import model_of
+from riskfit.penalties import Penalty
+from riskfit.saving.migration import migrated
+from riskfit.solvers.model import Model
+from riskfit.terms.arrays import ArrayDesign
+from riskfit.terms.binding import Request
+from riskfit.terms.design import Design
+from riskfit.terms.formula import FormulaDesign
+from riskfit.terms.nonlinear import ColumnsDesign, Nonlinear
+
+FORMAT, VERSION = "riskfit model", 3
+
+_DESIGNS: dict[str, type[Design]] = {kind.kind: kind for kind in (FormulaDesign, ArrayDesign, ColumnsDesign)}
+
+
+def save(state: State, path: str | os.PathLike[str]) -> None:
+    text = to_text(state)
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def load(path: str | os.PathLike[str]) -> State:
+    try:
+        return from_text(Path(path).expanduser().read_bytes(), str(path))
+    except OSError as error:
+        raise RiskfitError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def to_text(state: State) -> str:
+    if state.is_pipeline:
+        raise RiskfitError(
+            "A pipeline's earlier steps are code, which a saved model cannot hold. Assess its last step alone."
+        )
+    if state.analysis is not None:
+        for name in SUMMARIES:
+            state.optional(name)
+    estimator, summaries = state.estimator, dict(state.summaries)
+    if isinstance(summaries.get("unshrunk"), Unshrunk):
+        twin, covariance = summaries["unshrunk"]
+        summaries["unshrunk"] = _solution_json(twin) | {"covariance": covariance}
+    saved = {
+        "format": FORMAT,
+        "version": VERSION,
+        "design": _design_json(estimator.design),
+        "loss": {"name": estimator.model.loss.name, "settings": estimator.model.loss.settings()},
+        **_solution_json(estimator),
+        "facts": state.facts,
+        "path": None if state.path is None else state.path.to_dict("list"),
+        "summaries": {
+            name: {"refused": str(own)} if isinstance(own, RiskfitError) else own for name, own in summaries.items()
+        },
+        "recipe": _recipe_json(state.recipe),
+    }
+    text = json.dumps(_plain(saved), allow_nan=False)
+    return f'{text[:-1]}, "sha256": "{_digest(text)}"}}\n'
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Whatever goes wrong inside is put down to the saved model."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        AssertionError,
+        StopIteration,
+    ) as error:
+        cause = f"it is damaged or incomplete ({type(error).__name__}: {error})"
+        if isinstance(error, RiskfitError):
+            cause = str(error).rstrip(".")
+        raise RiskfitError(f"Cannot load {name} as a model: {cause}.") from None
+
+
+def from_text(text: str | bytes, name: str) -> State:
+    with reading(name):
+        saved = json.loads(text, object_hook=_revived)
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+            raise RiskfitError("it was not written by riskfit's save")
+        if saved["version"] not in range(1, VERSION + 1):
+            raise RiskfitError(
+                f"it has format version {saved['version']!r}, and this release reads up to {VERSION}. Upgrade riskfit"
+            )
+        if saved["sha256"] != _digest(text):
+            raise RiskfitError("it has been changed since it was saved")
+        return _state(migrated(saved))
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON: arrays, and numbers that are not finite, are tagged objects."""
+    if isinstance(value, np.ndarray):
+        flat = value.ravel().tolist()
+        return {
+            "$array": flat if np.isfinite(value).all() else _plain(flat),
+            "shape": list(value.shape),
+            "whole": value.dtype.kind in "iu",
+        }
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"$number": repr(value)}
+    if hasattr(value, "__dataclass_fields__") or hasattr(value, "_fields"):
+        value = {
+            name: getattr(value, name)
+            for name in getattr(value, "_fields", None) or [own.name for own in fields(value)]
+        }
+    if isinstance(value, dict):  # a user's own name may start with $ too
+        return {f"${key}" if str(key).startswith("$") else str(key): _plain(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(own) for own in value]
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def _revived(found: dict[str, Any]) -> Any:
+    if "$array" in found:
+        return np.array(found["$array"], np.int64 if found["whole"] else np.float64).reshape(found["shape"])
+    return float(found["$number"]) if "$number" in found else {key.removeprefix("$"): own for key, own in found.items()}
+
+
+def _solution_json(estimator: Estimator) -> dict[str, Any]:
+    return {
+        name: getattr(estimator, name) for name in ("coordinates", "theta", "aside", "selected", "null", "empty_cells")
+    }
+
+
+def _estimator(saved: dict[str, Any], design: Design, model: Model) -> Estimator:
+    found = Estimator(
+        design, model, Coordinates(**saved["coordinates"]), saved["theta"], saved["aside"], bool(saved["selected"])
+    )
+    return replace(found, null=saved["null"], empty_cells=saved["empty_cells"] and tuple(saved["empty_cells"]))
+
+
+def _covariance(saved: dict[str, Any]) -> Covariance:
+    bound = saved["concentration"]
+    return replace(Covariance(**saved), concentration=bound and Concentration(**bound))
+
+
+def _summary(name: str, saved: Any, estimator: Estimator) -> Any:
+    if isinstance(saved, dict) and "refused" in saved:
+        return RiskfitError(str(saved["refused"]))
+    readers: dict[str, Callable[[], Any]] = {
+        "covariance": lambda: _covariance(saved),
+        "unshrunk": lambda: Unshrunk(
+            _estimator(saved, estimator.design, estimator.model), _covariance(saved["covariance"])
+        ),
+        "contrast_df": lambda: ContrastDf(
+            saved["moments"] and SandwichMoments(**saved["moments"]), dict(saved["terms"])
+        ),
+        "risk": lambda: MeanEstimate(**saved),
+        "estimation": lambda: EstimationError(**saved),
+        "slope": lambda: SlopeForecast(**saved),
+        "criteria": lambda: {criterion: float(saved[criterion]) for criterion in ("aic", "bic", "tic")},
+        "noise": lambda: Noise(**saved),
+        "typical": lambda: saved.reshape(len(estimator.design.numeric)),
+    }
+    return readers[name]() if name in readers else float(saved)
+
+
+def _design_json(design: Design) -> dict[str, Any]:
+    common = {own.name: getattr(design, own.name) for own in fields(Design)}
+    common["response"] = expressions.render(design.response, exact=True)
+    common["offsets"] = [expressions.render(tree, exact=True) for tree in design.offsets]
+    return {"kind": design.kind, "common": common, "own": design.own_json()}
+
+
+def _design(saved: dict[str, Any]) -> Design:
+    kind, common = _DESIGNS[saved["kind"]], dict(saved["common"])
+    common |= {name: tuple(map(str, common[name])) for name in ("numeric", "labelled", "dates")}
+    common |= {
+        "description": str(common["description"]),
+        "intercept": bool(common["intercept"]),
+        "response": expressions.parse(common["response"]),
+        "offsets": tuple(map(expressions.parse, common["offsets"])),
+        "classes": common["classes"] and tuple(common["classes"]),
+        "fills": dict(common["fills"]),
+        "orders": {name: tuple(map(str, order)) for name, order in common.get("orders", {}).items()},
+        "seen": Span(*(common["seen"][end].reshape(len(common["numeric"])) for end in ("low", "high"))),
+    }
+    return kind(**common, **kind.own_fields(saved["own"]))
+
+
+def _recipe_json(recipe: Recipe) -> dict[str, Any]:
+    """Enough to fit again, when `load` is given the data."""
+    candidates = [
+        {
+            "model": None if isinstance(own.model, Design) else own.model,
+            "penalty": own.penalty,
+            "choice": dict(own.choice),
+        }
+        for own in recipe.candidates
+    ]
+    loss = {"name": recipe.loss.name, "settings": recipe.loss.settings()}
+    options = {name: getattr(recipe, name) for name in ("intercept", "lag", "seed", "rule")}
+    return {
+        "candidates": candidates,
+        "loss": loss,
+        "missing": recipe.request.missing,
+        "shared": recipe.request.shared,
+        "options": options,
+    }
+
+
+def _recipe(saved: dict[str, Any]) -> Recipe:
+    candidates = [
+        Candidate(
+            Nonlinear(**own["model"]) if isinstance(own["model"], dict) else own["model"],
+            own["penalty"] and Penalty(**own["penalty"] | {"free": tuple(own["penalty"]["free"])}),
+            own["choice"],
+        )
+        for own in saved["candidates"]
+    ]
+    request = Request(missing=saved["missing"], shared=tuple(saved["shared"]))
+    return Recipe(candidates, loss_from_json(**saved["loss"]), request, **saved["options"])
+
+
+def _state(saved: dict[str, Any]) -> State:
+    design = _design(saved["design"])
+    model = model_of(loss_from_json(**saved["loss"]), design)
+    estimator = _estimator(saved, design, model)
+    facts = Facts(**saved["facts"])
+    facts = replace(
+        facts,
+        diagnostics=tuple(Diagnostic(str(own["code"]), str(own["message"])) for own in saved["facts"]["diagnostics"]),
+    )
+    summaries = {name: _summary(name, own, estimator) for name, own in saved["summaries"].items() if name in SUMMARIES}
+    path = None if saved["path"] is None else pd.DataFrame(saved["path"])
+    return State(_recipe(saved["recipe"]), estimator, facts, path, summaries)
+
+
+def _digest(text: str | bytes) -> str:
+    """Of the content, however the file has since been laid out."""
+    content = {key: own for key, own in json.loads(text, parse_int=float).items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

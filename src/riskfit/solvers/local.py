@@ -1,0 +1,185 @@
+"""A block's rows at one θ: their losses, slopes and curvatures, and the Jacobian J of η.
+
+With Q = J H⁻¹ J' for a row, W its curvature and a its weight, the row's leverage is aWQ.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from riskfit.data.blocks import Block
+from riskfit.data.matrix import Matrix
+from riskfit.linalg import LEVERAGE_ONE, Array, Root, power_excess, psd_root
+
+
+def times(mass: Array | None, values: Array) -> Array:
+    """Per-row values multiplied by an optional per-row number."""
+    return values if mass is None else (values.T * mass).T
+
+
+@dataclass(frozen=True)
+class Local:
+    """η is one number for each row."""
+
+    block: Block
+    jacobian: Matrix
+    eta: Array
+    value: Array
+    gradient: Array
+    curvature: Array
+
+    def total_gradient(self) -> Array:
+        return self.jacobian.tdot(times(self.block.mass, self.gradient))
+
+    def total_curvature(self) -> Array:
+        return self.jacobian.gram(times(self.block.mass, self.curvature))
+
+    def sizes(self) -> tuple[float, float, float]:
+        """The summed squared slope, curvature, and curvature × η², which set the scales of tolerances."""
+        slope, bend = times(self.block.mass, self.gradient), np.abs(times(self.block.mass, self.curvature))
+        return float(slope @ self.gradient), float(bend.sum()), float(bend @ np.square(self.eta))
+
+    def outer(self, slopes: Array) -> Array:
+        """The sum of the products of scores, over copies of rows, given each row's slope with its weight."""
+        return self.jacobian.gram(times(self.block.count, slopes * slopes))
+
+    def projected(self, directions: Array) -> Array:
+        """J times each direction: rows × outputs × directions."""
+        return self.jacobian.dot(directions)[:, None, :]
+
+    def scores(self, slopes: Array, root: Array) -> Array:
+        """Each row's score, J' slope, in the directions of `root`."""
+        return self.jacobian.dot(root) * slopes[:, None]
+
+    def factors(self, projected: Array) -> Array:
+        """`projected`, times the square root of each row's curvature."""
+        return projected * np.sqrt(np.maximum(self.curvature, 0.0))[:, None, None]
+
+    def quadratic_form(self, inverse: Root) -> Array:
+        """Q for each row."""
+        return self.jacobian.quad(inverse)
+
+    def apply(self, spread: Array, slopes: Array) -> Array:
+        return spread * slopes
+
+    def inner(self, slopes: Array, steps: Array) -> Array:
+        return slopes * steps
+
+    def leverage(self, spread: Array) -> Array:
+        return times(self.block.weight, self.curvature * spread)
+
+    def singletons(self, spread: Array) -> tuple[Array, Array]:
+        """The rows on which some direction of θ rests entirely, and for each a slope whose score points that way."""
+        rows = np.flatnonzero(np.abs(1 - self.leverage(spread)) < LEVERAGE_ONE)
+        return rows, np.ones(len(rows))
+
+    def corrected(self, slopes: Array, spread: Array, power: float) -> Array:
+        """(1 − leverage)^power × slope; 0 for a row that is alone."""
+        left = np.abs(1 - self.leverage(spread))
+        left[left < LEVERAGE_ONE] = np.inf
+        return slopes / (left if power == -1 else left**-power)
+
+
+@dataclass(frozen=True)
+class VectorLocal(Local):
+    """η has K columns. θ holds the first column's coefficients, then the next's; `jacobian` is the design."""
+
+    @property
+    def outputs(self) -> int:
+        return self.eta.shape[1]
+
+    def total_gradient(self) -> Array:
+        return super().total_gradient().T.ravel()
+
+    def total_curvature(self) -> Array:
+        return self._kronecker(times(self.block.mass, self.curvature))
+
+    def _kronecker(self, middles: Array) -> Array:
+        design = self.jacobian.dense() if self.jacobian.shape[1] <= 64 else None
+        width = self.jacobian.shape[1]
+        total = np.empty((self.outputs, width, self.outputs, width))
+        columns = None if design is None else np.ascontiguousarray(design.T)
+        for one, other in combinations_with_replacement(range(self.outputs), 2):
+            weights = middles[:, one, other]
+            gram = self.jacobian.gram(weights) if columns is None else (columns * weights) @ columns.T
+            total[one, :, other] = total[other, :, one] = gram
+        return total.reshape(self.outputs * width, -1)
+
+    def sizes(self) -> tuple[float, float, float]:
+        bend = np.abs(times(self.block.mass, np.einsum("nkk->nk", self.curvature)))
+        return (
+            (times(self.block.mass, self.gradient) * self.gradient).sum(),
+            bend.sum(),
+            (bend * np.square(self.eta)).sum(),
+        )
+
+    def outer(self, slopes: Array) -> Array:
+        return self._kronecker(times(self.block.count, (slopes.T[:, None] * slopes.T).transpose(2, 0, 1)))
+
+    def projected(self, directions: Array) -> Array:
+        by_column = directions.reshape(self.outputs, self.jacobian.shape[1], -1).transpose(1, 0, 2)
+        return self.jacobian.dot(by_column.reshape(len(by_column), -1)).reshape(len(self.eta), self.outputs, -1)
+
+    def scores(self, slopes: Array, root: Array) -> Array:
+        return (slopes[:, :, None] * self.jacobian.dense()[:, None, :]).reshape(len(slopes), -1) @ root
+
+    def factors(self, projected: Array) -> Array:
+        return psd_root(self.curvature).mT @ projected
+
+    def quadratic_form(self, inverse: Root) -> Array:
+        width = self.jacobian.shape[1]
+        blocks = inverse.matrix.reshape(self.outputs, width, self.outputs, width)
+        columns = np.ascontiguousarray(self.jacobian.dense().T)
+        spread = np.empty((self.outputs, self.outputs, len(self.eta)))
+        for one, other in combinations_with_replacement(range(self.outputs), 2):
+            spread[one, other] = spread[other, one] = np.einsum("pn,pn->n", blocks[one, :, other] @ columns, columns)
+        return spread.transpose(2, 0, 1)
+
+    def apply(self, spread: Array, slopes: Array) -> Array:
+        return np.einsum("nkl,nl->nk", spread, slopes)
+
+    def inner(self, slopes: Array, steps: Array) -> Array:
+        return np.einsum("nk,nk->n", slopes, steps)
+
+    def leverage(self, spread: Array) -> Array:
+        return times(self.block.weight, np.einsum("nkl,nkl->n", self.curvature, spread))
+
+    def _whitened(self, spread: Array, rows: Array) -> tuple[Array, Array, Array]:
+        """For some rows: L with LL' = Q, aWL, and the symmetric leverage matrix L'aWL."""
+        root = psd_root(spread[rows])
+        bent = times(self.block.weight, self.curvature)[rows] @ root
+        return root, bent, root.mT @ bent
+
+    def singletons(self, spread: Array) -> tuple[Array, Array]:
+        rows = np.flatnonzero(self.leverage(spread) > 1 - LEVERAGE_ONE)
+        _, bent, leverages = self._whitened(spread, rows)
+        values, vectors = np.linalg.eigh(leverages)
+        found, which = np.nonzero(np.abs(1 - values) < LEVERAGE_ONE)
+        return rows[found], (bent @ vectors)[found, :, which]
+
+    def corrected(self, slopes: Array, spread: Array, power: float) -> Array:
+        leverage, result, term = np.abs(self.leverage(spread)), slopes.copy(order="K"), slopes
+        for order in range(1, 4):  # a binomial series, which is exact to rounding for small leverages
+            term = (
+                times(self.block.weight, self.apply(self.curvature, self.apply(spread, term)))
+                * (order - 1 - power)
+                / order
+            )
+            result += term
+        rows = np.flatnonzero(leverage > 0.004)
+        root, bent, leverages = self._whitened(spread, rows)
+        result[rows] = slopes[rows] + self.apply(bent @ power_excess(leverages, power) @ root.mT, slopes[rows])
+        return result
+
+
+@dataclass(frozen=True)
+class ClassLocal(VectorLocal):
+    """η holds contrasts with a first class, which counts towards the scales as the others do."""
+
+    def sizes(self) -> tuple[float, float, float]:
+        slope, bend, squared_eta = super().sizes()
+        slope += self.block.total(np.square(self.gradient.sum(axis=1)))
+        return slope, bend + abs(self.block.total(np.einsum("nkl->n", self.curvature))), squared_eta

@@ -1,1 +1,0 @@
-"""Formulas: their grammar, their bases, and the coding of their terms."""
