@@ -77,13 +77,13 @@ def test_the_inverse_is_how_the_coefficients_respond(share):
 
     def solved(weights):
         fit = rf.fit("label ~ x + z + o", data, loss="multinomial", penalty=penalty, weights=weights)
-        return fit._state.analysis.solution
+        return fit._state.attached.regression.solution
 
     change = np.r_[1e-5, -1e-5, np.zeros(148)]
     solution = solved(np.ones(150))
     local = solution.local(solution.data.gather())
-    predicted = -solution.inverse.solve(change @ local.scores(local.gradient, np.eye(len(solution.theta))))
-    assert np.linalg.matrix_rank(solution.inverse.root) < len(solution.theta)
+    predicted = -solution.hessian.solve(change @ local.scores(local.gradient, np.eye(len(solution.theta))))
+    assert np.linalg.matrix_rank(solution.hessian.root) < len(solution.theta)
     close((solved(1 + change).theta - solved(1 - change).theta) / 2, predicted, 1e-3)
 
 

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import riskfit as rf
 from riskfit.evaluation.learning_curve import EstimationError
-from riskfit.learners.regression import Analysis
+from riskfit.learners.regression import Regression
 from riskfit.learners.slope import SlopeForecast
 
 N = 120
@@ -87,13 +87,13 @@ def test_a_richer_model_wins_where_the_learning_curves_cross():
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"cluster": "firm"}], ids=str)
 def test_the_risk_with_fewer_rows_is_that_of_refits_on_the_rows_that_they_left(options, monkeypatch):
-    data, refit, subsamples = DATA.assign(firm=DATA.t // 6), Analysis.refit, []
+    data, refit, subsamples = DATA.assign(firm=DATA.t // 6), Regression.fit, []
 
-    def recorded(analysis, view):
-        subsamples.append(np.isin(np.arange(N), view(analysis.solution.problem.raw.gather()).index))
-        return refit(analysis, view)
+    def recorded(learner, view):
+        subsamples.append(np.isin(np.arange(N), view(learner.solution.problem.raw.gather()).index))
+        return refit(learner, view)
 
-    monkeypatch.setattr(Analysis, "refit", recorded)
+    monkeypatch.setattr(Regression, "fit", recorded)
     fit, weights = rf.fit("y ~ x + z", data, **options), data.w.to_numpy() ** ("weights" in options)
     found, risk, held = fit.learning_curve([24]).iloc[0], fit.risk(), fit.rows().loo_loss
     assert all(drawn.sum() == 24 for drawn in subsamples)

@@ -18,9 +18,11 @@ from riskfit.terms import formula as design
 def test_a_penalised_design_without_its_penalty_has_separated_levels(loss, right, level):
     data = simulated(300).assign(side=lambda d: np.where(d.z > 2, "l", "r"))
     data["event"] *= data.g != level
-    penalised = rf.fit(f"event ~ {right}", data, loss=loss, penalty=rf.ridge(0.1))._state.analysis.solution.problem
+    penalised = rf.fit(
+        f"event ~ {right}", data, loss=loss, penalty=rf.ridge(0.1)
+    )._state.attached.regression.solution.problem
     solution = solve(pose(penalised.bound, penalised.model, None))
-    plain = rf.fit(f"event ~ {right}", data, loss=loss)._state.analysis.solution
+    plain = rf.fit(f"event ~ {right}", data, loss=loss)._state.attached.regression.solution
     assert f"g[{level}]" in solution.separation.labels()
     close(solution.problem.raw.collect(solution.eta), plain.problem.raw.collect(plain.eta))
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from riskfit.errors import Diagnostic, NoOptimumError, RiskfitError, RiskfitWarning
     from riskfit.interop.assess import assess
     from riskfit.intervals import Estimate
-    from riskfit.losses import expectile, huber, loss, negative_binomial, newsvendor, quantile, tweedie
+    from riskfit.losses.base import Loss
+    from riskfit.losses.catalogue import expectile, huber, loss, negative_binomial, newsvendor, quantile, tweedie
     from riskfit.penalties import elastic_net, l1_ball, l2_ball, lasso, ridge
     from riskfit.result.comparison import Comparison
     from riskfit.result.fit import Fit
@@ -27,7 +28,8 @@ _HOMES = {
     "errors": "Diagnostic NoOptimumError RiskfitError RiskfitWarning",
     "intervals": "Estimate",
     "interop.assess": "assess",
-    "losses": "expectile huber loss negative_binomial newsvendor quantile tweedie",
+    "losses.base": "Loss",
+    "losses.catalogue": "expectile huber loss negative_binomial newsvendor quantile tweedie",
     "penalties": "elastic_net l1_ball l2_ball lasso ridge",
     "result.comparison": "Comparison",
     "result.fit": "Fit",
@@ -40,6 +42,7 @@ __all__ = [
     "Diagnostic",
     "Estimate",
     "Fit",
+    "Loss",
     "NoOptimumError",
     "RiskfitError",
     "RiskfitWarning",

@@ -17,10 +17,10 @@ from riskfit.data.frames import is_frame
 from riskfit.data.pairing import index_of
 from riskfit.data.table import Source
 from riskfit.errors import RiskfitError, choice, unknown, whole
-from riskfit.learners.fitted import State
-from riskfit.learners.specification import Candidate, Recipe, plan, run, shared_inputs, source_of
-from riskfit.losses import as_loss
-from riskfit.losses.kinked import Kinked
+from riskfit.learners.fitted import Fitted
+from riskfit.learners.specification import Specification, on_common_rows, source_of
+from riskfit.learners.training import train, train_search
+from riskfit.losses.catalogue import as_loss
 from riskfit.penalties import as_penalty
 from riskfit.result import new_data
 from riskfit.result.comparison import Comparison
@@ -35,8 +35,9 @@ from riskfit.terms.traced import plan_function
 MOST_CANDIDATES = 10_000
 
 
-def _recipe(
-    candidates: Sequence[Candidate],
+def _specification(
+    model: Any,
+    penalty: Any,
     *,
     loss: Any = "squared",
     weights: Any = None,
@@ -48,29 +49,29 @@ def _recipe(
     missing: str = "drop",
     intercept: bool = True,
     seed: int = 0,
-) -> Recipe:
+) -> Specification:
     request = Request(weights=weights, counts=counts, offset=offset, cluster=cluster, time=time, missing=missing)
     lag = None if lag is None else whole("lag", lag, 0, 10**9)
-    return Recipe(candidates, as_loss(loss), request, bool(intercept), lag, whole("seed", seed, 0, 2**63))
+    seed = whole("seed", seed, 0, 2**63)
+    return Specification(model, as_loss(loss), as_penalty(penalty), request, bool(intercept), lag, seed)
 
 
 def _checked(call: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Options that are passed on to `_recipe`, with a mistyped one named."""
-    known = list(inspect.signature(_recipe).parameters)[1:]
+    """Options that are passed on to `_specification`, with a mistyped one named."""
+    known = list(inspect.signature(_specification).parameters)[2:]
     for name in options:
         if name not in known:
             raise unknown(f"option of {call}", name, known)
     return options
 
 
-def _source(recipe: Recipe, data: Any) -> Source:
-    whole_file = isinstance(recipe.loss, Kinked) or recipe.request.time is not None
-    return source_of(data, apart=recipe.candidates[0].model is None, whole=whole_file)
+def _source(specification: Specification, data: Any) -> Source:
+    return source_of(data, apart=specification.model is None, whole=not specification.streams)
 
 
 @quiet
-def _fit(recipe: Recipe, source: Source) -> Fit:
-    return Fit(State.of(recipe, run(recipe, source)))
+def _fit(specification: Specification, source: Source) -> Fit:
+    return Fit(Fitted.of(train(specification, source, with_intervals=True), [specification]))
 
 
 def fit(
@@ -97,11 +98,12 @@ def fit(
     if apart and (isinstance(data, str) or data is None or (is_frame(data) and np.shape(data)[1:] != (1,))):
         raise RiskfitError("Call fit(formula, data), with the formula first, or fit(X, y).")
     roles = {"weights": weights, "counts": counts, "offset": offset, "cluster": cluster, "time": time}
-    candidate = Candidate(None if apart else model, as_penalty(penalty))
-    recipe = _recipe([candidate], loss=loss, lag=lag, missing=missing, intercept=intercept, seed=seed, **roles)
+    specification = _specification(
+        None if apart else model, penalty, loss=loss, lag=lag, missing=missing, intercept=intercept, seed=seed, **roles
+    )
     if apart and is_frame(data) and index_of(data) is None:
         data = np.asarray(data)
-    return _fit(recipe, _source(recipe, (model, data) if apart else data))
+    return _fit(specification, _source(specification, (model, data) if apart else data))
 
 
 def minimize(row_loss: Callable[..., Any], data: Any, start: Mapping[str, Any], **options: Any) -> Fit:
@@ -113,7 +115,7 @@ def minimize(row_loss: Callable[..., Any], data: Any, start: Mapping[str, Any], 
         raise RiskfitError(f"minimize takes no {name}=: write it into the function.")
     source = source_of(data, apart=False)
     design, loss = plan_function(row_loss, start, source.head)
-    return _fit(_recipe([Candidate(design)], loss=loss, **_checked("minimize", options)), source)
+    return _fit(_specification(design, None, loss=loss, **_checked("minimize", options)), source)
 
 
 def select(
@@ -139,12 +141,17 @@ def select(
             "select needs a grid, or a list of formulas or penalties, "
             f"with up to {MOST_CANDIDATES:,} candidates in all."
         )
+    common, rule = _specification(None, None, **_checked("select", options)), choice("rule", rule, ["min", "1se"])
     candidates = [
-        _candidate(template, dict(zip(axes, values, strict=True)), penalty)
+        _candidate(common, template, dict(zip(axes, values, strict=True)), penalty)
         for values in itertools.product(*axes.values())
     ]
-    recipe = replace(_recipe(candidates, **_checked("select", options)), rule=choice("rule", rule, ["min", "1se"]))
-    return _fit(recipe, _source(recipe, data))
+    return _search(candidates, rule, _source(candidates[0], data))
+
+
+@quiet
+def _search(candidates: list[Specification], rule: str, source: Source) -> Fit:
+    return Fit(Fitted.of(train_search(candidates, rule, source), candidates, rule))
 
 
 def _values(name: str, values: Any) -> list[Any]:
@@ -157,7 +164,7 @@ def _values(name: str, values: Any) -> list[Any]:
     return [value.item() if isinstance(value, np.generic) else value for value in listed]
 
 
-def _candidate(template: Any, chosen: dict[str, Any], penalty: Any) -> Candidate:
+def _candidate(common: Specification, template: Any, chosen: dict[str, Any], penalty: Any) -> Specification:
     formula = template if isinstance(template, str) else str(chosen["formula"])
     slots = set(re.findall(r"\{(\w+)\}", formula))
     for name in slots - chosen.keys():
@@ -166,7 +173,8 @@ def _candidate(template: Any, chosen: dict[str, Any], penalty: Any) -> Candidate
         raise RiskfitError(f"The formula has no {{{name}}} to fill in.")
     penalty = as_penalty(chosen.get("penalty", penalty))
     labels = chosen | ({"penalty": penalty.describe() if penalty else "none"} if "penalty" in chosen else {})
-    return Candidate(re.sub(r"\{(\w+)\}", lambda slot: str(chosen[slot[1]]), formula), penalty, labels)
+    formula = re.sub(r"\{(\w+)\}", lambda slot: str(chosen[slot[1]]), formula)
+    return replace(common, model=formula, penalty=penalty, choice=labels)
 
 
 def compare(
@@ -191,11 +199,10 @@ def compare(
         return Comparison(models, level)
     if data is None or not all(isinstance(model, str | Nonlinear) for model in models.values()):
         raise RiskfitError("Give compare either fits alone, or formulas together with their data.")
-    recipe = _recipe([Candidate(model, as_penalty(penalty)) for model in models.values()], **options)
-    source = _source(recipe, data)
-    shared = shared_inputs([plan(own, recipe, source) for own in recipe.candidates], recipe.request.missing)
-    recipe = replace(recipe, request=replace(recipe.request, shared=shared))
-    fits = [_fit(replace(recipe, candidates=[own]), source) for own in recipe.candidates]
+    specifications = [_specification(model, penalty, **options) for model in models.values()]
+    source = _source(specifications[0], data)
+    designs = [own.plan(source) for own in specifications]
+    fits = [_fit(own, source) for own in on_common_rows(specifications, designs)]
     return Comparison(dict(zip(models, fits, strict=True)), level)
 
 
@@ -209,13 +216,14 @@ def load(path: str | os.PathLike[str], data: Any = None, **arrays: Any) -> Fit:
     state = load_whole(path)
     if data is None:
         return Fit(state)
-    if not state.estimator.model.loss.predicts:
+    if not state.loss.predicts:
         raise RiskfitError("A saved model holds no code, so this one cannot use rows. Call rf.minimize again.")
-    roles: dict[str, Any] = dict(state.facts.roles)
-    for role, name in state.facts.roles.items():
+    roles: dict[str, Any] = dict(state.roles)
+    for role, name in state.roles.items():
         if name == f"({role})" and role.rstrip("2") not in arrays:
             raise RiskfitError(f"The model was fitted with {role.rstrip('2')}= as an array. Pass it to load too.")
     if "cluster2" in roles:
         roles["cluster"] = [roles["cluster"], roles.pop("cluster2")]
-    recipe = replace(state.recipe, request=replace(state.recipe.request, **roles | arrays))
-    return Fit(attached(replace(state, recipe=recipe), new_data.new_source(state, data, with_outcome=True), str(path)))
+    candidates = [replace(own, request=replace(own.request, **roles | arrays)) for own in state.candidates]
+    source = new_data.new_source(state, data, with_outcome=True)
+    return Fit(attached(replace(state, candidates=candidates), source, str(path)))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from riskfit.errors import RiskfitError, choice, number
 from riskfit.expressions.settings import call_from_text
+from riskfit.linalg import Array
 
 Free = Iterable[str | int] | str
 
@@ -33,6 +36,39 @@ class Penalty:
         parts = [] if size is None else [f"{size:.4g}"]
         parts += [f"l1_ratio={self.l1_ratio:g}"] if self.name == "elastic_net" else []
         return f"{self.name}({', '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """strength × θ[places]' matrix θ[places] / 2, for each output alike. Ridge and every smooth take this form."""
+
+    name: str
+    places: slice  # among the working columns
+    matrix: Array  # positive semi-definite; or its diagonal, if it has nothing else
+    strength: float = 0.0
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.matrix.ndim == 1
+
+    def diagonal(self, size: int, outputs: int) -> Array:
+        """The matrix's diagonal among all of θ, which has `size` columns for each output."""
+        diagonal = np.zeros(size)
+        diagonal[self.places] = self.matrix if self.is_diagonal else self.matrix.diagonal()
+        return np.tile(diagonal, outputs)
+
+    def off_diagonal(self, size: int) -> Array:
+        """The rest of the matrix, among one output's columns."""
+        rest = np.zeros((size, size))
+        rest[self.places, self.places] = self.matrix - np.diag(self.matrix.diagonal())
+        return rest
+
+    def restricted(self, kept: Array) -> Quadratic:
+        """The same, once only the columns at these increasing places are left."""
+        first, stop = np.searchsorted(kept, [self.places.start, self.places.stop])
+        own = kept[first:stop] - self.places.start
+        matrix = self.matrix[own] if self.is_diagonal else self.matrix[np.ix_(own, own)]
+        return replace(self, places=slice(int(first), int(stop)), matrix=matrix)
 
 
 def _penalty(

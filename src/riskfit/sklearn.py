@@ -10,7 +10,7 @@ import numpy as np
 from riskfit import api
 from riskfit.errors import NoOptimumError, RiskfitError
 from riskfit.linalg import Array
-from riskfit.losses import as_loss
+from riskfit.losses.catalogue import as_loss
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -61,7 +61,7 @@ class RiskRegressor(RegressorMixin, _RiskEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True, ensure_min_samples=2)
-        if as_loss(self.loss).outcome != "number":
+        if as_loss(self.loss).outcome.is_class:
             raise RiskfitError(f"The {as_loss(self.loss).name} loss is for classes. Use RiskClassifier.")
         table = self._fit(X, y, sample_weight, self.loss)
         self.intercept_, self.coef_ = table[0, 0], table[0, 1:]

@@ -18,8 +18,7 @@ def opened(path: str, reading: Reading, fitting: Fitting | None = None) -> Itera
     """The data as a source, with progress shown on a terminal while it is in use."""
     from riskfit.data import sources
     from riskfit.data.files.options import ReadOptions
-    from riskfit.losses import as_loss
-    from riskfit.losses.kinked import Kinked
+    from riskfit.losses.catalogue import as_loss
 
     options = {name: value for name, value in asdict(reading).items() if name not in ("stream", "scheduler")}
     with ExitStack() as stack:
@@ -32,7 +31,7 @@ def opened(path: str, reading: Reading, fitting: Fitting | None = None) -> Itera
         elif reading.stream:
             yield sources.stream(path, **options)
         else:
-            whole = fitting is not None and (fitting.time is not None or isinstance(as_loss(fitting.loss), Kinked))
+            whole = fitting is not None and (fitting.time is not None or not as_loss(fitting.loss).streams)
             yield sources.open_source(path, ReadOptions.checked(options), whole=whole)
 
 

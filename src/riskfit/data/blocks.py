@@ -14,7 +14,8 @@ import numpy as np
 
 from riskfit.data.matrix import BLOCK_CELLS, DenseMatrix, Matrix, Rows
 from riskfit.data.summing import stable_order, sum_in_order, sum_on_threads
-from riskfit.data.table import Source
+from riskfit.data.table import MemorySource, Source, Table
+from riskfit.errors import RiskfitError
 from riskfit.linalg import Array
 from riskfit.runtime import blas
 
@@ -93,6 +94,8 @@ class Block:
         return Block(blocks[0].X.stack([block.X for block in blocks]), **arrays)
 
 
+View = Callable[[Block], Block]  # leaves some of a block's rows, or changes their counts
+
 _ARRAY_FIELDS = [field.name for field in fields(Block) if field.name != "X"]
 
 
@@ -147,9 +150,32 @@ class Dataset:
     def of(block: Block, block_rows: int | None = None) -> Dataset:
         return Dataset(Part(len(block), block.rows, block_rows or max(len(block), 1), block.index))
 
+    @staticmethod
+    def of_source(source: Source, columns: tuple[str, ...], encode: Callable[[Table], Part]) -> Dataset:
+        """The rows that `encode` makes of these columns of a source's tables."""
+        return Dataset(encode(source.head) if isinstance(source, MemorySource) else Stream(source, columns, encode))
+
     @property
-    def in_memory(self) -> bool:
+    def _in_memory(self) -> bool:
         return isinstance(self.storage, Part)
+
+    def check_in_memory(self, refusal: str) -> None:
+        """For work that picks rows at will. Rows that have to be read in order are refused with this message."""
+        if not self._in_memory:
+            raise RiskfitError(refusal)
+
+    def relative_cost(self, arithmetic: float) -> float:
+        """Of a pass that does so many times a plain one's arithmetic. Reading a stream outweighs any of that."""
+        return arithmetic if self._in_memory else 1.0
+
+    def pairs_with(self, other: Dataset) -> bool:
+        """Whether `sum_together` can take the two, given that they hold the same rows."""
+        return self._in_memory == other._in_memory
+
+    def gather_sample(self, share: float) -> Block | None:
+        """About this share of the rows in one block; None where they would have to come from other machines."""
+        is_remote = isinstance(self.storage, Stream) and getattr(self.storage.source, "is_remote", False)
+        return None if is_remote else self.sample(share).gather()
 
     def map(self, step: Callable[[Block], Block]) -> Dataset:
         return replace(self, steps=(*self.steps, step))
@@ -169,10 +195,11 @@ class Dataset:
         """Per-row results for every row."""
         return np.concatenate(self.sum(lambda block: [function(block)]))
 
-    def sum_by_group(self, group: Callable[[Block], Array], function: Callable[[Block], Total]) -> Total:
-        """Like `sum`, for data in memory, over blocks that each hold whole groups."""
+    def sum_by_group(self, group: Callable[[Block], Array], function: Callable[[Block], Total]) -> Total | None:
+        """Like `sum`, over blocks that each hold whole groups. None for a stream, whose rows cannot be regrouped."""
         part = self.storage
-        assert isinstance(part, Part)
+        if not isinstance(part, Part):
+            return None
         if self._only_block is not None:
             return self.sum(function)
         index, groups = map(np.concatenate, self.sum(lambda block: ([block.index], [group(block)])))
@@ -186,9 +213,10 @@ class Dataset:
         return sum_on_threads(lambda rows: function(_load(part, self.steps, rows)), np.split(order, cuts)[1:])
 
     def by_table(self) -> Iterator[Dataset]:
-        """A stream's tables, one at a time, each as data in memory."""
+        """The source's tables, one at a time, each as data in memory."""
         stream = self.storage
-        assert isinstance(stream, Stream)
+        if not isinstance(stream, Stream):
+            return iter([self])
         return (replace(self, storage=stream.encode(table)) for table in stream.source.tables(stream.columns))
 
     def sample(self, share: float, seed: int = 0) -> Dataset:
@@ -208,7 +236,7 @@ class Dataset:
 
     def held(self, cells: float) -> Dataset:
         """The same rows, built once and kept, if they are in memory and the number of their cells is small."""
-        if not self.in_memory or cells > MOST_HELD_CELLS or self._only_block is not None:
+        if not self._in_memory or cells > MOST_HELD_CELLS or self._only_block is not None:
             return self
         block = self.gather()
         return Dataset.of(block, max(-(-len(block) // 2), 4 * BLOCK_CELLS // max(block.X.shape[1], 1)))

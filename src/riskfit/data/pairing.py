@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from riskfit.data.columns import to_column
-from riskfit.data.table import Table
+from riskfit.data.table import Source, Table
 from riskfit.errors import RiskfitError, counted
 from riskfit.linalg import Array
 
@@ -74,3 +74,14 @@ def are_reordered(one: Table, other: Table, names: Sequence[str]) -> bool:
     if pairs or not isinstance(one.labels, pd.Index) or not isinstance(other.labels, pd.Index):
         return False
     return not one.labels.equals(other.labels) and set(one.labels) == set(other.labels)
+
+
+def joined(source: Source, frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """The results for each table of a source as one frame, whose index says which row each is for."""
+    frame = frames[0] if len(frames) == 1 else pd.concat(frames or [pd.DataFrame()])
+    if getattr(source, "is_reordered", False) and not frame.index.is_unique:
+        raise RiskfitError(
+            "The Dask frame's rows come in another order each time, and its index does not tell them apart, so results "
+            "could not be matched to them. Call .set_index() with an ID, or .persist(), and pass that."
+        )
+    return frame

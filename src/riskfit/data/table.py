@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -143,6 +144,17 @@ class Table:
         positions = np.asarray(positions, dtype=np.int64)
         return positions.tolist() if self.labels is None else self.labels[positions].tolist()
 
+    def refuse_rows(self, bad: Array, values: Array, what: str, remedy: str) -> None:
+        """Raise for the first `bad` row, if there is one, with its value."""
+        if bad.any():
+            at = int(np.argmax(bad))
+            row = self.name_rows(self.positions[at : at + 1])[0]
+            raise RiskfitError(f"{what} is {values[at]:g} in row {row}. {remedy}")
+
+    def refuse_infinite(self, values: Array, what: str) -> None:
+        """As `refuse_rows`, for an infinite value."""
+        self.refuse_rows(np.isinf(values), values, what, "Correct it, or mark it as missing.")
+
 
 @runtime_checkable
 class Source(Protocol):
@@ -180,3 +192,23 @@ class MemorySource:
         size = dense_block_rows(array.shape[1]) if isinstance(array, np.ndarray) else PIECE_ROWS
         starts = range(0, max(len(self.head), 1), size)
         return sum_on_threads(function, [self.head.rows(slice(start, start + size)) for start in starts])
+
+
+def in_memory(source: Source, refusal: str) -> MemorySource:
+    """The source, for work that needs all of its rows at once. Any other is refused with this message."""
+    if not isinstance(source, MemorySource):
+        raise RiskfitError(refusal)
+    return source
+
+
+def summing(source: Source, prepare: Callable[[Table], Any], columns: Sequence[str]) -> Callable[[Callable], Any]:
+    """For several sums over what `prepare` makes of each table, or None of one. In memory it is made only once."""
+    if isinstance(source, MemorySource):
+        prepared = prepare(source.head)
+        return lambda function: None if prepared is None else function(prepared)
+
+    def on_table(function: Callable[[Any], Any], table: Table) -> Any:
+        prepared = prepare(table)
+        return None if prepared is None else function(prepared)
+
+    return lambda function: source.sum(partial(on_table, function), columns)

@@ -109,7 +109,7 @@ def _sums_in_strata(rows: Scored) -> Array:
 
 def auc(held: HeldOut, loss: Loss, level: float) -> Estimate:
     """The chance that an event outranks a non-event. For independent rows of new data, the variance is DeLong's."""
-    if loss.outcome != "binary":
+    if not loss.outcome.is_binary:
         raise RiskfitError("AUC needs a two-valued outcome, under logistic, probit or hinge loss.")
     rows = gather(held)
     wins, weight, sensitivity = _sums_in_strata(rows)

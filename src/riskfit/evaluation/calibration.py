@@ -76,7 +76,7 @@ def calibration_curve(held: HeldOut, loss: Loss, bins: int, level: float) -> pd.
     """Mean outcome against mean held-out prediction, in groups of about equal size."""
     check_predicts_mean(loss, "A calibration curve")
     rows = gather(held, sample=False)
-    exposure, known = exposures(loss, rows.offset), rows.offset if loss.link.name == "identity" else 0.0
+    exposure, known = exposures(loss, rows.offset), rows.offset if loss.link.has_units else 0.0
     observed, predicted = (rows.y - known) / exposure, (loss.link.mean(rows.eta) - known) / exposure
     weight, place = rows.mass * exposure, _bins(rows, whole("bins", bins, 1, 1000))
     positive = observed.min() >= 0 and observed.max() > 0
@@ -90,9 +90,9 @@ def calibration_curve(held: HeldOut, loss: Loss, bins: int, level: float) -> pd.
     curve = pd.DataFrame({"predicted": np.bincount(place, weight * predicted) / np.bincount(place, weight)})
     # How much one row moves a bin's mean for each unit of its outcome, allowing for weights and clusters.
     reaches = bunching * np.bincount(place, rows.mass * weight / rows.copies) / np.bincount(place, weight) ** 2
-    if loss.outcome == "binary":
+    if loss.outcome.is_binary:
         ends = [_share_ends(mean, 1 / reach, level) for mean, reach in zip(means, reaches, strict=True)]
-    elif positive or loss.link.name == "log":
+    elif positive or loss.link.multiplies:
         means = _with_pooled_jumps(means, curve["predicted"].to_numpy())
         ends = [_amount_ends(mean, event * reach, level) for mean, reach in zip(means, reaches, strict=True)]
     else:

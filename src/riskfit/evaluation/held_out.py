@@ -8,27 +8,48 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskfit.data.blocks import Block, Dataset, sum_together
+from riskfit.data.blocks import Block, Dataset, View, sum_together
 from riskfit.data.summing import Keyed, sum_in_order
+from riskfit.data.units import Units
 from riskfit.intervals import Moments
 from riskfit.linalg import Array
 
 MOST_PERSISTENT = 0.8  # a few blocks cannot tell more, and the interval would have no end
 
 
-class Piece(NamedTuple):
+class Predictor(NamedTuple):
+    """A fit's predictions for the rows of `data`, which has them in the columns that this fit reads."""
+
     data: Dataset
     eta: Callable[[Block], Array]
     # (η, left, right), such that leaving row j out as well moves row i's η by left[i] @ right[j].
     pairs: Callable[[Block], tuple[Array, Array, Array]] | None = None
 
+    def on(self, view: View) -> Predictor:
+        """For the rows that a view leaves."""
+        return self._replace(data=self.data.map(view))
+
 
 @dataclass(frozen=True)
 class HeldOut:
-    pieces: Sequence[Piece]
+    """Predictions for rows that their predictors never saw: by one step, folds, forward in time, or new data."""
+
+    pieces: Sequence[Predictor]
     units: Callable[[Block], Array] | None = None  # the clusters or blocks of time, if rows are not independent
     pair_variance: float = 0.0  # of the mean loss
     in_time: bool = False  # the units are blocks of time, in the order of their codes
+    losses: Moments | None = None  # of the learner's own loss, if the pass that made the predictions summed it
+
+    @staticmethod
+    def of(pieces: Sequence[Predictor], units: Units | None, pair_variance: float = 0.0) -> HeldOut:
+        """These predictions, with the rows' dependence on each other."""
+        if units is None:
+            return HeldOut(pieces, pair_variance=pair_variance)
+        return HeldOut(pieces, units.of, pair_variance, units.in_time)
+
+    def sampled(self, share: float) -> HeldOut:
+        """For about this share of the rows."""
+        return replace(self, pieces=[own._replace(data=own.data.sample(share)) for own in self.pieces], losses=None)
 
     def sum(self, function: Callable[[Block, Array], Any]) -> Any:
         return sum_in_order(lambda piece: piece.data.sum(lambda block: function(block, piece.eta(block))), self.pieces)
@@ -42,7 +63,7 @@ def paired_moments(held: Sequence[HeldOut], scores: Callable[[Array, list[Array]
     """The moments of several per-row scores, each a function of y and of several models' η on the same rows."""
     units = held[0].units
 
-    def on_pieces(pieces: Sequence[Piece]) -> Any:
+    def on_pieces(pieces: Sequence[Predictor]) -> Any:
         def on_blocks(*blocks: Block) -> Any:
             block = blocks[0]
             values = scores(block.y, [piece.eta(own) for piece, own in zip(pieces, blocks, strict=True)])

@@ -11,16 +11,11 @@ import pandas as pd
 from scipy.special import chdtri
 
 from riskfit.errors import number
-from riskfit.inference.degrees import outputs_of
-from riskfit.inference.unit_influence import TimeBlocks
 from riskfit.intervals import Estimate, MeanEstimate, critical
-from riskfit.learners.regression import Analysis
 from riskfit.linalg import Array
 
 # With this many rows to a coefficient, the formula is more exact than subsampling, downwards too.
 FORMULA_FROM = 50
-# Estimation error is about half of the gap from the training risk to the risk, and nears all of it at a leverage of 1.
-MOST_OF_GAP = 0.9
 
 
 class EstimationError(NamedTuple):
@@ -48,50 +43,6 @@ class EstimationError(NamedTuple):
     def rows_for(self, excess: Array | float, mean: Array | float) -> Array:
         spent = min(self.df + 1, 0.9 * self.n)
         return np.where(np.asarray(excess) > 0, np.ceil(spent + (self.n - spent) * np.asarray(mean) / excess), np.inf)
-
-
-def estimation_error(analysis: Analysis) -> EstimationError:
-    """Half the trace of the Hessian times the coefficients' covariance, held to what the risks leave room for."""
-    solution, rows = analysis.solution, analysis.rows
-    products, variance = _whitened_covariance(analysis)
-    total = max(float(products.trace()), 0.0)
-    shape = total**2 / np.sum(products * products.T) if total else 1.0
-    mean, se = total / (2 * solution.n), np.sqrt(max(variance, 0.0)) / (2 * solution.n)
-    room = _room(analysis)
-    if mean > room:
-        mean, se = room, se * room / mean
-    df = rows.df / outputs_of(solution)
-    return EstimationError(mean, float(se), float(shape), solution.n, df, solution.sums.dispersion)
-
-
-def _whitened_covariance(analysis: Analysis) -> tuple[Array, float]:
-    """A matrix that is similar to the Hessian times the covariance, and the variance of its trace."""
-    solution, rows = analysis.solution, analysis.rows
-    if isinstance(analysis.units, TimeBlocks):
-        covariance = analysis.default_covariance
-        products = covariance.matrix @ solution.objective.penalised(solution.sums.hessian)
-        df = (
-            np.nanmedian(covariance.df)
-            if covariance.kind == "EWC"
-            else 1.5 * analysis.units.times / (1 + (analysis.lag or 0))
-        )
-        return products, 2 * np.sum(products * products.T) / df
-    if analysis.units_out is None:
-        return rows.bread_meat, rows.fourth - rows.bread_meat.trace() ** 2 / solution.n
-    influence = analysis.units_out.influence
-    sizes = np.vecdot(influence, influence)
-    return influence.T @ influence, sizes @ sizes - sizes.sum() ** 2 / len(sizes)
-
-
-def _room(analysis: Analysis) -> float:
-    """The most that estimation error can be. One step can overshoot where real refits replaced it in the risk."""
-    solution, rows = analysis.solution, analysis.rows
-    risk = analysis.risk(analysis.units).value
-    gap, most = risk - rows.train, MOST_OF_GAP * max(risk - solution.model.loss.floor, 0.0)
-    if analysis.tuned or isinstance(analysis.units, TimeBlocks):
-        # By folds, or over the later rows alone, the gap is noisy. One too small for independent rows says nothing.
-        gap = gap if MOST_OF_GAP * gap > rows.bread_meat.trace() / (2 * solution.n) else 0.0
-    return min(MOST_OF_GAP * gap, most) if gap > 0 else most
 
 
 def best_in_class(risk: MeanEstimate, error: EstimationError) -> MeanEstimate:

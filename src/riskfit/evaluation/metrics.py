@@ -12,39 +12,27 @@ from riskfit.data.blocks import Block
 from riskfit.errors import RiskfitError, choice
 from riskfit.evaluation.auc import auc
 from riskfit.evaluation.calibration import calibration_slope
-from riskfit.evaluation.held_out import HeldOut, Piece, paired_moments
+from riskfit.evaluation.held_out import HeldOut, Predictor, paired_moments
 from riskfit.evaluation.scored import exposures, offsets
 from riskfit.intervals import Estimate
 from riskfit.linalg import Array
-from riskfit.losses.base import Loss
+from riskfit.losses.base import Loss, RowMetric
 
 METRICS = ("mse", "mae", "r2", "deviance", "brier", "error", "auc", "calibration_slope")
-Score = Callable[[Array, Array], Array]  # of (y, η)
 
 
-def row_score(loss: Loss, metric: Any) -> Score:
-    """For a metric that is a mean over the rows, each row's score."""
-    mean, probabilities = loss.link.mean, loss.outcome != "number" and loss.limits is not None
-    if metric is None:
-        return loss.value
+def _row_metric(loss: Loss, metric: Any) -> RowMetric:
+    """For a metric that is a mean over the rows. R² is made of the squared errors."""
     if not loss.predicts:
         raise RiskfitError("A fit from rf.minimize makes no predictions, so its own loss is its only metric.")
     if callable(metric):
-        return lambda y, eta: _own_score(metric, y, mean(eta))
-    if metric == "error" and loss.outcome != "number":
-        return lambda y, eta: ((mean(eta).argmax(axis=1) if eta.ndim == 2 else eta > 0) != y) * 1.0
-    if metric == "brier" and loss.outcome == "classes":
-        return lambda y, eta: np.square(loss.evidence(y) - mean(eta)).sum(axis=1)
-    if metric == "deviance" and loss.predicts_mean:
-        return lambda y, eta: (1 if loss.quadratic else 2) * loss.value(y, eta)
-    numeric = loss.outcome == "number" or (loss.outcome == "binary" and probabilities)
-    if (metric in ("mse", "r2") and numeric) or (metric == "brier" and probabilities):
-        return lambda y, eta: np.square(y - mean(eta))
-    if metric == "mae" and numeric:
-        return lambda y, eta: np.abs(y - mean(eta))
-    raise RiskfitError(
-        f"The metric {metric!r} has no meaning under {loss.name} loss. Choose another, or pass a function."
-    )
+        return RowMetric(lambda y, eta: _own_score(metric, y, loss.link.mean(eta)))
+    found = loss.row_metrics().get("mse" if metric == "r2" else metric)
+    if found is None:
+        raise RiskfitError(
+            f"The metric {metric!r} has no meaning under {loss.name} loss. Choose another, or pass a function."
+        )
+    return found
 
 
 def _own_score(function: Callable[[Array, Array], Any], y: Array, prediction: Array) -> Array:
@@ -56,14 +44,18 @@ def _own_score(function: Callable[[Array, Array], Any], y: Array, prediction: Ar
 
 def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
     """A metric of the held-out predictions, with its interval. Without one, the loss itself."""
-    metric = metric if metric is None or callable(metric) else choice("metric", metric, METRICS)
+    metric = (
+        metric
+        if metric is None or callable(metric)
+        else choice("metric", metric, dict.fromkeys([*METRICS, *loss.row_metrics()]))
+    )
     if metric == "auc":
         return auc(held, loss, level)
     if metric == "calibration_slope":
         return calibration_slope(held, loss, level)
     if metric is None:
         return held.moments(loss.value).estimate(held.pair_variance, floor=loss.floor).at(level)
-    score = row_score(loss, metric)
+    score, ceiling = _row_metric(loss, metric)
     if metric == "r2":
         return _r_squared(held, loss, level)
     own, moments = paired_moments([held], lambda y, etas: np.array([loss.value(y, etas[0]), score(y, etas[0])]))
@@ -75,20 +67,13 @@ def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
     if (metric == "error" or callable(metric)) and not spread.se:  # no error, or no success, in n rows
         reach = 1 - ((1 - level) / 2) ** (1 / spread.n)
         return Estimate(spread.value, 0.0, max(spread.value - reach, 0.0), min(spread.value + reach, 1.0))
-    return spread._replace(ceiling=_ceiling(loss, metric)).at(level)
-
-
-def _ceiling(loss: Loss, metric: Any) -> float:
-    if metric == "brier" and loss.outcome == "classes":
-        return 2.0
-    bounded = loss.outcome != "number" and metric in ("error", "brier", "mse", "mae")
-    return 1.0 if bounded else np.inf
+    return spread._replace(ceiling=ceiling).at(level)
 
 
 def _with_offsets(held: HeldOut) -> HeldOut:
     """The same rows, with two columns for η: itself, and its offset."""
 
-    def widened(piece: Piece) -> Piece:
+    def widened(piece: Predictor) -> Predictor:
         return piece._replace(eta=lambda block: np.column_stack([piece.eta(block), offsets(block)]))
 
     return replace(held, pieces=[widened(piece) for piece in held.pieces])
@@ -103,10 +88,10 @@ def _constant(held: HeldOut, loss: Loss) -> float:
         return block.total(np.column_stack([block.y, offset, np.abs(offset), exposures(loss, offset)]))
 
     outcome, offset, any_offset, exposure = held.sum(totals)
-    if loss.link.name == "identity":
+    if loss.link.has_units:
         return (outcome - offset) / exposure
     plain = float(loss.link.of(outcome / exposure))
-    if loss.link.name == "log" or not any_offset or not np.isfinite(plain):
+    if loss.link.multiplies or not any_offset or not np.isfinite(plain):
         return plain
     offset, mass = map(np.concatenate, held.sum(lambda block, _: ([offsets(block)], [block.masses])))
     ends = plain - offset.max() - 1, plain - offset.min() + 1

@@ -7,6 +7,7 @@ residuals, among rows with similar predictions where there are enough, taken bac
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from riskfit.data.blocks import Block
 from riskfit.data.matrix import DenseMatrix
 from riskfit.data.quantiles import quantiles
 from riskfit.errors import RiskfitError
-from riskfit.evaluation.held_out import HeldOut
+from riskfit.evaluation.evaluation import Evaluation
 from riskfit.evaluation.laws import LEAST_MEAN, NODE_WEIGHTS, Amounts, Counts, Given, Plain
 from riskfit.evaluation.ridged import fit_ridged
 from riskfit.evaluation.scored import ROUNDING, offsets
@@ -26,7 +27,6 @@ from riskfit.intervals import critical
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Gamma
-from riskfit.model.solution import Solution
 
 MOST_ROWS = 20_000
 MOST_COLUMNS = 60
@@ -126,7 +126,7 @@ class Noise:
         ends = self._widened(self.law.ends(residuals, self.given(loss, block, eta)), loss, eta, level, se) + below
         ends = np.clip(ends, np.where(below < 0, -np.inf, self.bounds[0]), self.bounds[1])
         ends = np.rint(ends) if self.whole else ends
-        return np.maximum(ends, 0) if loss.link.name == "log" else ends
+        return np.maximum(ends, 0) if loss.link.multiplies else ends
 
     def _widened(self, ends: Array, loss: Loss, eta: Array, level: float, se: Any) -> Array:
         """Held-out residuals hold the average row's estimation error. A row far from the data has more."""
@@ -162,22 +162,24 @@ class _Sample(NamedTuple):
     wild: Any = None  # which rows had a wild outcome, since held in
 
 
-def learn_noise(solution: Solution, held: HeldOut) -> Noise:
-    """From a sample of the held-out rows."""
-    loss = solution.model.loss
-    if loss.outcome != "number" or solution.model.outputs:
+def learn_noise(evaluation: Evaluation, features: Callable[[Block], Block], coefficients: int) -> Noise:
+    """From a sample of the held-out rows. `features` gives them the columns that a residual's size may depend on."""
+    loss = evaluation.learner.loss
+    if loss.outcome.is_class or not loss.predicts:
         raise RiskfitError('An outcome that is a class has no interval. Use interval="mean" for its probability.')
-    sample = _sample(solution, held)
+    if loss.outcome.function is not None:
+        raise RiskfitError(f'An outcome in {loss.outcome.function}() has no interval. Use interval="mean".')
+    sample = _sample(evaluation, features)
     rows, whole = sample.rows, bool((sample.rows.y % 1 == 0).all())
     knots = np.unique(_quantiles(sample.fitted, rows.masses, _worth(rows), np.linspace(0, 1, 11)))
     span = np.array([offsets(rows).min(), offsets(rows).max()])
     noise = Noise(knots, *_ranges(rows), 0.0, offsets=span, bounds=_bounds(rows, loss), whole=int(whole))
-    noise = replace(noise, leverage=min(len(solution.theta) / solution.n, 1.0))
+    noise = replace(noise, leverage=min(coefficients / evaluation.learner.rows.n, 1.0))
     sample = _tamed(sample)
     rows = sample.rows
     if rows.y.min() < 0 or not np.ptp(rows.y):
         return _calibrated(noise, sample)
-    if loss.link.name == "log" or _is_heap(rows, 0.0):
+    if loss.link.multiplies or _is_heap(rows, 0.0):
         return _calibrated(_with_law(noise, sample), sample)
     plain = _calibrated(noise, sample)
     best = plain
@@ -202,16 +204,17 @@ def _negatives_expected(plain: Noise, sample: _Sample) -> float:
     return float(rows.counts @ np.interp(-eta / plain.size(rows, eta), plain.standardised.mean(axis=0), SHARES))
 
 
-def _sample(solution: Solution, held: HeldOut) -> _Sample:
+def _sample(evaluation: Evaluation, features: Callable[[Block], Block]) -> _Sample:
+    learner, held = evaluation.learner, evaluation.held_out(evaluation.units)
+
     def columns(block: Block, eta: Array) -> tuple[list[Array], ...]:
         return [block.keys], [block.counts], [eta], [block.index if held.units is None else held.units(block)]
 
-    share = MOST_ROWS / solution.problem.bound.census.n_rows
-    sampled = replace(held, pieces=[piece._replace(data=piece.data.sample(share)) for piece in held.pieces])
-    keys, counts, eta, unit = map(np.concatenate, sampled.sum(columns))
-    block = solution.coordinates.data(solution.problem.raw.sample(share)).gather()
-    block = replace(block.rows(np.searchsorted(block.keys, keys)), count=counts, cluster=None)
-    fitted, loss = solution.model.eta(block, solution.theta), solution.model.loss
+    share, predictor, loss = MOST_ROWS / learner.rows.n_rows, learner.predictor, learner.loss
+    keys, counts, eta, unit = map(np.concatenate, held.sampled(share).sum(columns))
+    raw = predictor.data.sample(share).gather()
+    raw = replace(raw.rows(np.searchsorted(raw.keys, keys)), count=counts, cluster=None)
+    block, fitted = features(raw), predictor.eta(raw)
     eta = np.where(np.isfinite(loss.link.mean(eta)), eta, fitted)
     if held.units is None:
         return _Sample(loss, block, fitted, eta, None)
@@ -242,7 +245,7 @@ def _bounds(rows: Block, loss: Loss) -> Array:
     low = 0.0 if least >= 0 else -np.inf
     if rows.offset is not None or least == most:
         return np.array([low, np.inf])
-    capped = loss.link.name == "identity" and _is_heap(rows, most)
+    capped = loss.link.has_units and _is_heap(rows, most)
     return np.array([least if _is_heap(rows, least) else low, most if capped else np.inf])
 
 
@@ -258,7 +261,7 @@ def _with_law(noise: Noise, sample: _Sample) -> Noise:
     positive = rows.y > 0
     small = noise.whole and quantiles(rows.y[positive], rows.counts[positive], [0.5])[0] <= SMALL_COUNT
     fitted, held = (noise.given(loss, rows, eta) for eta in (sample.fitted, sample.held))
-    law = (Counts if small else Amounts).learn(rows, fitted, held, logged=loss.link.name == "log")
+    law = (Counts if small else Amounts).learn(rows, fitted, held, logged=loss.link.multiplies)
     return replace(noise, **vars(law))
 
 

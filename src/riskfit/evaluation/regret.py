@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from riskfit.errors import RiskfitError
-from riskfit.evaluation.comparing import check_comparable, difference, held_alike
 from riskfit.evaluation.learning_curve import EstimationError, best_in_class
 from riskfit.intervals import Estimate, MeanEstimate, critical
-from riskfit.learners.reference import DEFAULT, Contest
-from riskfit.learners.regression import Analysis
-from riskfit.learners.specification import Candidate, Recipe, run
 from riskfit.runtime import quiet
+
+
+class Reference(Protocol):
+    """A richer model that a learner is set against."""
+
+    @property
+    def name(self) -> str: ...
+
+    def gap(self) -> MeanEstimate | None:
+        """How much lower its risk is than the best in the learner's class; None if it has nothing to add."""
+
+    def shrinkage(self) -> float:
+        """What the learner's penalty adds to the best risk in its class; NaN with too few rows to tell."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,8 +33,7 @@ class Regret:
 
     _risk: Callable[[], MeanEstimate]
     _error: EstimationError
-    _analysis: Callable[[], Analysis]
-    _reference: Any
+    _reference: Reference
     level: float
 
     @property
@@ -42,50 +49,24 @@ class Regret:
     def best_in_class(self) -> Estimate:
         return best_in_class(self._risk(), self._error).at(self.level)
 
-    @cached_property
-    def _contest(self) -> Contest:
-        return Contest(self._analysis())
-
     @property
     def reference(self) -> str:
-        given = self._reference
-        if isinstance(given, Analysis):
-            return given.bound.design.description
-        return DEFAULT if given is None else given if isinstance(given, str) else type(given).__name__
+        return self._reference.name
 
     @cached_property
     def approximation(self) -> Estimate:
         """A lower bound, so `high` is infinite. It has been detected if `low` is above 0."""
-        gap = self._gap()
+        gap = quiet(self._reference.gap)()
         if gap is None or not np.isfinite(gap.value):
             return Estimate(0.0, np.nan, 0.0, np.inf)
         return Estimate(
             max(gap.value, 0.0), gap.se, max(gap.value - critical(self.level, gap.df) * gap.se, 0.0), np.inf
         )
 
-    @quiet
-    def _gap(self) -> MeanEstimate | None:
-        given = self._reference
-        if given is None:
-            return self._contest.against_default()
-        if not isinstance(given, Analysis | str):
-            return self._contest.against_estimator(given)
-        own = self._analysis()
-        rival = given if isinstance(given, Analysis) else _fit_beside(own, given)
-        check_comparable({"the fit": own, "the reference": rival})
-        gap = difference([own, rival], held_alike([own, rival]), own.solution.model.loss)
-        if np.isnan(self.shrinkage):
-            raise RiskfitError(
-                "With so many columns, the penalty's cost cannot be told from approximation error. "
-                "Use the default reference."
-            )
-        return gap._replace(value=gap.value - self._error.mean - self.shrinkage)
-
     @cached_property
     def shrinkage(self) -> float:
         """What the penalty adds to the best risk in the class: 0 without one, and NaN with too few rows to tell."""
-        objective = self._analysis().solution.objective
-        return 0.0 if objective.l1 is None and objective.l2 is None else quiet(lambda: self._contest.shrinkage())()
+        return quiet(self._reference.shrinkage)()
 
     @property
     def advice(self) -> str:
@@ -140,11 +121,3 @@ class Regret:
         from html import escape
 
         return f"<pre>{escape(repr(self))}</pre>"
-
-
-def _fit_beside(analysis: Analysis, formula: str) -> Analysis:
-    """Another formula on the same rows."""
-    bound, problem = analysis.bound, analysis.solution.problem
-    request = replace(bound.request, shared=bound.rows.gappy)
-    recipe = Recipe([Candidate(formula)], problem.model.loss, request, True, analysis.lag, analysis.seed)
-    return run(recipe, bound.rows.source).analysis

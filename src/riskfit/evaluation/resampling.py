@@ -1,4 +1,4 @@
-"""Risk by refitting: folds, exact leave-one-out and Harrell's bootstrap."""
+"""Risk by refitting: folds, and Harrell's bootstrap."""
 
 from __future__ import annotations
 
@@ -7,21 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskfit.data.blocks import Block, ByRow, uniform
+from riskfit.data.blocks import Block, ByRow, Dataset, View, uniform
 from riskfit.data.progress import track
+from riskfit.data.units import Units
 from riskfit.errors import NoOptimumError, RiskfitError
-from riskfit.evaluation.held_out import HeldOut, Piece
-from riskfit.inference.row_influence import RowInfluence
-from riskfit.inference.unit_influence import TimeBlocks, Units
+from riskfit.evaluation.held_out import HeldOut, Predictor
 from riskfit.linalg import Array
-from riskfit.model.problem import model_rows
-from riskfit.model.refits import refit_rows
-from riskfit.model.solution import Solution
 
-View = Callable[[Block], Block]
-Refit = Callable[[View], Solution]  # repeats the whole procedure, any search included, on the rows that a view leaves
+Refit = Callable[[View], Predictor]  # a learner's `fit`
 
-MOST_EXACT_WORK = 2e10
+FOLDS = 10
 
 
 def fold_views(units: Units | None, folds: int, seed: int, n_given: int) -> list[tuple[View, View]]:
@@ -53,49 +48,25 @@ def _unit_views(units: Units, chosen: Array) -> tuple[View, View]:
     return units.without(chosen), units.only(chosen)
 
 
-def scored(solution: Solution, view: View | None = None) -> Piece:
-    """The solution's predictions for the rows, of all those that were bound, that a view leaves."""
-    rows, model, coordinates, theta = (
-        model_rows(solution.problem.bound),
-        solution.model,
-        solution.coordinates,
-        solution.theta,
-    )
-    return Piece(rows if view is None else rows.map(view), lambda raw: model.eta(coordinates.block(raw), theta))
-
-
 def cross_validate(refit: Refit, views: list[tuple[View, View]], units: Units | None) -> HeldOut:
     pieces = []
     for fit_view, score_view in track(views, "Refitting in folds"):
         try:
-            pieces.append(scored(refit(fit_view), score_view))
+            pieces.append(refit(fit_view).on(score_view))
         except NoOptimumError as error:
             raise NoOptimumError(f"One fold cannot be fitted. {error}") from None
-    return HeldOut(pieces) if units is None else units.held_out(pieces)
-
-
-def exact_rows(solution: Solution, known: RowInfluence) -> ByRow:
-    """A row that is separated, or a level's only one, does not move the rest of the fit, so its one step is exact."""
-    n_rows = solution.problem.bound.census.n_rows
-    if n_rows**2 * (len(solution.theta) + 20) > MOST_EXACT_WORK or not solution.data.in_memory:
-        raise RiskfitError(f'Refitting without each of {n_rows:,} rows would take too long. Use "loo" or "cv".')
-    rows = solution.data.gather()
-    settled = np.isin(rows.index, known.singletons) & ~np.isin(rows.keys, known.refitted.keys)
-    if rows.limit is not None and rows.limit.ndim == 1:
-        settled |= rows.limit != 0
-    rows = rows.rows(np.flatnonzero(~settled))
-    etas, _ = refit_rows(solution, rows, known.singletons)
-    solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
-    return ByRow.of(rows.keys[solved], etas[solved])
+    return HeldOut.of(pieces, units)
 
 
 def bootstrap_optimism(
-    solution: Solution, refit: Refit, units: Units | None, score: Callable[[HeldOut], float], resamples: int, seed: int
+    fit: Refit, raw: Dataset, units: Units | None, score: Callable[[HeldOut], float], resamples: int, seed: int
 ) -> float:
     """The mean gap between a refit's score on all the rows and on its own resample."""
-    if not solution.data.in_memory or isinstance(units, TimeBlocks):
-        raise RiskfitError('The bootstrap needs independent rows or clusters, in memory. Use "loo" or "cv".')
-    rng, raw = np.random.default_rng(seed), solution.problem.raw
+    refusal = 'The bootstrap needs independent rows or clusters, in memory. Use "loo" or "cv".'
+    raw.check_in_memory(refusal)
+    if units is not None and units.in_time:
+        raise RiskfitError(refusal)
+    rng = np.random.default_rng(seed)
     keys, counts = raw.collect(lambda block: block.keys), raw.collect(lambda block: block.counts)
     codes = None if units is None else raw.collect(units.of)
     gaps = []
@@ -109,8 +80,8 @@ def bootstrap_optimism(
             return replace(block, count=None).recounted(drawn.find(block)[1])
 
         try:
-            own = refit(view)
-            gaps.append(score(HeldOut([scored(own)])) - score(HeldOut([scored(own, view)])))
+            own = fit(view)
+            gaps.append(score(HeldOut([own])) - score(HeldOut([own.on(view)])))
         except RiskfitError:  # a resample can be separated, or lack a class
             continue
     if len(gaps) < resamples / 2:

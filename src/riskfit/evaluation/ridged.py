@@ -6,8 +6,9 @@ import numpy as np
 
 from riskfit.data.blocks import Block, Dataset
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Root
+from riskfit.linalg import Array
 from riskfit.losses.base import Loss
+from riskfit.solvers.hessians import Hessian
 from riskfit.solvers.local import Local
 from riskfit.solvers.model import Model
 from riskfit.solvers.newton import newton
@@ -29,24 +30,24 @@ def fit_ridged(loss: Loss, rows: Block, intercept: float) -> tuple[Array, Array]
     for strength in (1e6 * n, *STRENGTHS):
         objective = Objective(model, Dataset.of(rows), n, size, l2=strength * np.sign(np.arange(size)))
         try:
-            theta, _, inverse, *_ = run_alone(objective, newton(objective, theta, tolerance=1e-14))
+            theta, _, hessian, *_ = run_alone(objective, newton(objective, theta, tolerance=1e-14))
         except NoOptimumError:
             break
-        assert inverse is not None
-        left_out = _left_out(model.local(rows, theta), inverse)
+        assert hessian is not None
+        left_out = _left_out(model.local(rows, theta), hessian)
         risk = rows.total(loss.value(rows.y, left_out))
         if risk < best[0]:
             best = risk, theta, left_out
     return best[1:]
 
 
-def _left_out(local: Local, inverse: Root) -> Array:
+def _left_out(local: Local, hessian: Hessian) -> Array:
     """By one Newton step."""
     rows = local.block
     if rows.cluster is None:
-        spread = local.quadratic_form(inverse)
+        spread = hessian.quadratic_form(local)
         return local.eta + spread * local.corrected(local.gradient * rows.masses / rows.counts, spread, -1)
-    whitened, eta = rows.X.dot(inverse.root), local.eta.copy()
+    whitened, eta = rows.X.dot(hessian.root), local.eta.copy()
     for code in np.unique(rows.cluster):
         inside = np.flatnonzero(rows.cluster[:, 0] == code)
         own, mass = whitened[inside], rows.masses[inside]

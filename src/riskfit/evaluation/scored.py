@@ -13,7 +13,7 @@ import numpy as np
 
 from riskfit.data.blocks import Block, ByRow, Dataset
 from riskfit.errors import RiskfitError
-from riskfit.evaluation.held_out import HeldOut, Piece
+from riskfit.evaluation.held_out import HeldOut, Predictor
 from riskfit.evaluation.wild import tame_masses
 from riskfit.intervals import pair_variance
 from riskfit.linalg import Array
@@ -28,7 +28,7 @@ ROUNDING = 1e-10  # predictions that differ by less than this share of their siz
 
 def check_predicts_mean(loss: Loss, what: str) -> None:
     """Refuse a loss whose predictions cannot be held against the mean outcome."""
-    if not loss.predicts_mean or loss.outcome == "classes":
+    if not loss.predicts_mean or loss.outputs is not None:
         raise RiskfitError(f"{what} needs a model of one mean, which {loss.name} loss does not give.")
 
 
@@ -39,7 +39,7 @@ def offsets(block: Block) -> Array:
 
 def exposures(loss: Loss, offset: Array) -> Array:
     """What turns a rate into a mean: exp(offset) under a log link, and otherwise 1."""
-    return np.exp(offset) if loss.link.name == "log" else np.ones(len(offset))
+    return np.exp(offset) if loss.link.multiplies else np.ones(len(offset))
 
 
 def totals_by(codes: Array, values: Array) -> Array:
@@ -194,7 +194,7 @@ def _size(block: Block) -> Array:
     return np.array([len(block), len(block) * block.X.shape[1]])
 
 
-def _columns(held: HeldOut, piece: Piece, share: float, *, paired: bool) -> list[Array] | None:
+def _columns(held: HeldOut, piece: Predictor, share: float, *, paired: bool) -> list[Array] | None:
     def columns(block: Block) -> tuple[list[Array], ...]:
         eta, nothing = piece.eta(block), np.empty((len(block), 0))
         steps = piece.pairs(block) if paired and piece.pairs else (eta, nothing, nothing)
@@ -207,7 +207,7 @@ def _columns(held: HeldOut, piece: Piece, share: float, *, paired: bool) -> list
     return None if found is None else [np.concatenate(own) for own in found]
 
 
-def _predictions(piece: Piece, share: float, keys: Array) -> Array:
+def _predictions(piece: Predictor, share: float, keys: Array) -> Array:
     """One fold's fit, on the rows of every fold."""
     everyone = Dataset(piece.data.storage).sample(share)
     known = ByRow.of(*map(np.concatenate, everyone.sum(lambda block: ([block.keys], [piece.eta(block)]))))

@@ -7,39 +7,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskfit.data.blocks import Block, ByRow
+from riskfit.data.blocks import Block, ByRow, View
 from riskfit.data.progress import track
+from riskfit.data.units import Units
 from riskfit.errors import RiskfitError
-from riskfit.evaluation.resampling import View, scored
-from riskfit.inference.unit_influence import TimeBlocks
+from riskfit.evaluation.evaluation import Evaluation
 from riskfit.intervals import MeanEstimate, critical
-from riskfit.learners.regression import Analysis
 from riskfit.linalg import Array
 
 SUBSAMPLES = 40
+SEARCH_SUBSAMPLES = 10  # each of which repeats a whole search
 MOST_SCORED = 20_000
 FITTED_SHARE = 1 / 8  # of the subsamples, below which the model is taken to have no fit at that size
 
 
-def subsampled(analysis: Analysis, size: int, risk: MeanEstimate, level: float) -> tuple[float, float, float]:
+def subsampled(evaluation: Evaluation, size: int, risk: MeanEstimate, level: float) -> tuple[float, float, float]:
     """Today's risk, plus how much worse refits on subsamples do on rows that they left; and its interval."""
-    solution, units, loss = analysis.solution, analysis.units, analysis.solution.model.loss
-    if not solution.data.in_memory:
-        raise RiskfitError(f"The risk with {size:,} rows needs subsamples, and so the data in memory.")
-    share = max(MOST_SCORED, 2 * size) / analysis.bound.census.n_rows if units is None else 1.0
-    pool = solution.problem.raw.sample(share).gather()
-    places, held = analysis.held_by_row.find(pool)
-    draws = list(_windows(units, pool, size) if isinstance(units, TimeBlocks) else _draws(analysis, pool, size))
+    learner, rows, units = evaluation.learner, evaluation.learner.rows, evaluation.units
+    rows.data.check_in_memory(f"The risk with {size:,} rows needs subsamples, and so the data in memory.")
+    share = max(MOST_SCORED, 2 * size) / rows.n_rows if units is None else 1.0
+    pool = rows.data.sample(share).gather()
+    places, held = evaluation.by_row.find(pool)
+    draws = list(_windows(units, pool, size) if units is not None and units.in_time else _draws(evaluation, pool, size))
     gaps = []
     for drawn, left in track(draws, "Subsampling"):
         try:
-            piece = scored(analysis.refit(_view(pool, drawn)))
+            predictor = learner.fit(_view(pool, drawn))
         except RiskfitError:
             continue
-        own = piece.data.sample(share).gather() if analysis.tuned else pool
-        gaps.append(
-            np.average(loss.value(own.y, piece.eta(own))[places] - held[:, 0], weights=(pool.masses * left)[places])
-        )
+        # A search may choose a model that reads other columns.
+        own = pool if predictor.data is rows.data else predictor.data.sample(share).gather()
+        losses = learner.loss.value(own.y, predictor.eta(own))
+        gaps.append(np.average(losses[places] - held[:, 0], weights=(pool.masses * left)[places]))
     now = risk.at(level)
     if not gaps or len(gaps) < FITTED_SHARE * len(draws):
         return np.inf, now.low, np.inf
@@ -65,21 +64,21 @@ def _view(pool: Block, drawn: Array) -> View:
     return view
 
 
-def _draws(analysis: Analysis, pool: Block, size: int) -> Iterator[tuple[Array, Array]]:
+def _draws(evaluation: Evaluation, pool: Block, size: int) -> Iterator[tuple[Array, Array]]:
     """For random rows or clusters: each row's count in the subsample, and the share of it that is scored."""
-    rng, units, whole = np.random.default_rng(analysis.seed), analysis.units, np.ceil(pool.counts).astype(np.int64)
-    for _ in range(SUBSAMPLES // 4 if analysis.tuned else SUBSAMPLES):
+    rng, units, whole = np.random.default_rng(evaluation.seed), evaluation.units, np.ceil(pool.counts).astype(np.int64)
+    for _ in range(SUBSAMPLES if evaluation.learner.has_shortcut else SEARCH_SUBSAMPLES):
         if units is None:
             drawn = np.minimum(
                 rng.multivariate_hypergeometric(whole, min(size, whole.sum() - 1), method="marginals"), pool.counts
             )
         else:
-            kept = np.clip(round(units.count * size / analysis.solution.n), 1, units.count - 1)
+            kept = np.clip(round(units.count * size / evaluation.learner.rows.n), 1, units.count - 1)
             drawn = pool.counts * (rng.permutation(units.count) < kept)[units.of(pool)]
         yield drawn, 1 - drawn / pool.counts
 
 
-def _windows(units: TimeBlocks, pool: Block, size: int) -> Iterator[tuple[Array, Array]]:
+def _windows(units: Units, pool: Block, size: int) -> Iterator[tuple[Array, Array]]:
     """The same in time: the latest rows before each scored block that has enough of them, or before the last."""
     blocks, times = units.of(pool), np.asarray(pool.time)
     for block in np.flatnonzero(units.scored):

@@ -21,6 +21,7 @@ from riskfit.linalg import LEVERAGE_ONE, Array
 from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
+LARGE_UNIT = 2000  # rows, beyond which summing each block's share of a unit is quicker than regrouping the rows
 MOST_SUMMED_CELLS = 50_000_000
 
 
@@ -53,13 +54,14 @@ def sum_over_units(
     solution: Solution, codes: Callable[[Block], Array], count: int, job: Callable[[Batch], Any], *, wide: bool
 ) -> Any:
     """Add up `job` over batches that together hold each of about `count` units once."""
-    width = solution.leverage_inverse.root.shape[1] * (1 + wide)
+    width = solution.gauss_newton.root.shape[1] * (1 + wide)
     cells = count * width * (width + 1)
-    if solution.data.in_memory and solution.n < 2000 * count:
-        return solution.data.sum_by_group(
-            codes,
-            lambda block: sum_in_order(job, _whole_units(solution, block, codes(block), wide)),
+    if solution.n < LARGE_UNIT * count:
+        whole = solution.data.sum_by_group(
+            codes, lambda block: [sum_in_order(job, _whole_units(solution, block, codes(block), wide))]
         )
+        if whole is not None:
+            return sum_in_order(lambda total: total, whole)
     if cells > MOST_SUMMED_CELLS:
         raise RiskfitError(
             f"{count:,} clusters with {width:,} coefficients need {cells:,} sums, "
@@ -91,7 +93,7 @@ def _runs(block: Block, codes: Array, width: int, *, whole: bool) -> Iterator[tu
 def _features(solution: Solution, block: Block, codes: Array, wide: bool) -> tuple[Array, Array, Array, Array]:
     """The units' keys, where their rows start in the stacked factors, those factors, and the units' scores."""
     local, starts = solution.local(block), np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
-    projected = local.projected(solution.leverage_inverse.root)
+    projected = local.projected(solution.gauss_newton.root)
     scores = np.einsum("nk,nkr->nr", local.gradient.reshape(len(block), -1), projected)
     factors, mass = local.factors(projected), block.count if wide else block.mass
     if wide:

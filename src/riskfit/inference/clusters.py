@@ -81,7 +81,7 @@ class _Way:
 
     def __init__(self, solution: Solution, kind: str, codes: Callable[[Block], Array], count: int) -> None:
         self.solution, self.kind, self.codes, self.count = solution, kind, codes, count
-        self.root = solution.leverage_inverse.root
+        self.root = solution.gauss_newton.root
         self.rank = self.root.shape[1]
 
     @cached_property
@@ -214,7 +214,7 @@ def cluster_covariance(
         non_estimable, dfs = np.hstack([non_estimable, other_blind]), np.minimum(dfs, other_dfs)
         crowded = other_crowded if ways[1].count < ways[0].count else crowded
         meat = _two_way(meat + other_meat, _cells(*ways).meat(), non_estimable)
-    root, bread = solution.leverage_inverse.root, whitened_bread(solution)
+    root, bread = solution.gauss_newton.root, whitened_bread(solution)
     most = min(way.count for way in ways) - 1.0
     bound = Concentration(root @ root.T, root @ crowded @ root.T, diffuse_leverage(solution, df), 1.0, most)
     return Covariance(

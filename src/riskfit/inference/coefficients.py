@@ -1,4 +1,4 @@
-"""The fitted model without its rows: coefficients, and their standard errors."""
+"""The fitted model without its rows: its design, loss and coefficients."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from riskfit.data.blocks import Block
 from riskfit.inference.covariance import Covariance
+from riskfit.inference.estimates import DenseJacobian, EntryJacobian, Estimates, Jacobian
 from riskfit.linalg import Array
 from riskfit.model.coordinates import Coordinates
 from riskfit.solvers.model import Model
@@ -21,7 +22,9 @@ CANCELS = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Estimator:
+class Coefficients:
+    """θ, with what turns it into named coefficients and into predictions."""
+
     design: Design
     model: Model
     coordinates: Coordinates
@@ -34,7 +37,7 @@ class Estimator:
     @property
     def classes(self) -> tuple[Any, ...]:
         """For a multinomial model; otherwise none."""
-        return self.design.classes or () if self.model.outputs else ()
+        return self.design.classes or () if self.model.is_vector else ()
 
     @cached_property
     def index(self) -> pd.Index:
@@ -44,7 +47,8 @@ class Estimator:
         return pd.MultiIndex.from_tuples(pairs, names=["class", "term"])
 
     @cached_property
-    def coefficients(self) -> Array:
+    def values(self) -> Array:
+        """β, with NaN for a column that was set aside."""
         beta = self.coordinates.coefficients(self.theta)
         beta.reshape(-1, len(self.design.names))[:, self.aside] = np.nan
         return beta
@@ -54,28 +58,20 @@ class Estimator:
         """Of each coefficient in θ."""
         return self.coordinates.coefficients(np.eye(len(self.theta)))
 
-    def standard_errors(self, covariance: Covariance, gradients: Array | None = None) -> Array:
-        """Of the coefficients, or of functions with these gradients in θ."""
-        coordinates = self.coordinates
-        if gradients is None and coordinates.rotation is None and not coordinates.shift.any():
-            scale = np.tile(coordinates.scale[coordinates.kept], len(self.theta) // coordinates.size)
-            variances = covariance.known(covariance.matrix.diagonal(), np.square(covariance.non_estimable).sum(axis=1))
-            errors = np.zeros((len(self.theta) // coordinates.size, coordinates.width))
-            errors[:, coordinates.kept] = (np.sqrt(variances) / scale).reshape(len(errors), -1)
-            return self._estimated(errors.ravel())
-        rows = self.gradients if gradients is None else gradients
-        scale = np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-300)  # squares of extreme scales would overflow
-        rows = rows / scale
-        variances = covariance.known(
-            np.vecdot(rows @ covariance.matrix, rows), np.square(rows @ covariance.non_estimable).sum(axis=1)
-        )
-        return (
-            self._estimated(np.sqrt(variances) * scale[:, 0]) if gradients is None else np.sqrt(variances) * scale[:, 0]
-        )
+    def estimates(self, covariance: Covariance) -> Estimates:
+        """The coefficients, with NaN for each that the design does not identify."""
+        coordinates, values = self.coordinates, self.identified()
+        if coordinates.rotation is None and not coordinates.shift.any():
+            outputs = len(self.theta) // coordinates.size
+            places = (np.arange(outputs)[:, None] * coordinates.width + coordinates.kept).ravel()
+            jacobian: Jacobian = EntryJacobian(places, len(values), np.tile(1 / coordinates.scale, outputs))
+        else:
+            jacobian = DenseJacobian(self.gradients)
+        return Estimates(values, jacobian, covariance, ~self.is_dropped() & ~np.isnan(values), covariance.df)
 
     def is_dropped(self) -> Array:
         """Which coefficients were set aside as collinear, or made 0 by an L1 penalty."""
-        return np.isnan(self.coefficients) | (self.selected & (self.coefficients == 0))
+        return np.isnan(self.values) | (self.selected & (self.values == 0))
 
     def identifies(self, weights: Array) -> Array:
         """For each row of weights on the coefficients, or on one output's, whether the design identifies their sum."""
@@ -92,21 +88,18 @@ class Estimator:
         if self.empty_cells is None:
             return block
         effects = raw.X.dot(self.empty_cells[1].reshape(-1, raw.X.shape[1]).T)
-        if self.model.outputs:
+        if self.model.is_vector:
             return replace(block, offset=effects)
         return replace(block, offset=effects[:, 0] + (0.0 if block.offset is None else block.offset))
 
     def identified(self) -> Array:
         """The coefficients, with NaN for each that the design does not identify."""
         if self.null is None:
-            return self.coefficients
-        return np.where(np.resize(self.null.any(axis=1), len(self.index)), np.nan, self.coefficients)
-
-    def _estimated(self, errors: Array) -> Array:
-        return np.where(self.is_dropped() | np.isnan(self.identified()), np.nan, errors)
+            return self.values
+        return np.where(np.resize(self.null.any(axis=1), len(self.index)), np.nan, self.values)
 
     def cov(self, covariance: Covariance) -> pd.DataFrame:
-        unknown = self.standard_errors(covariance) * 0
+        unknown = self.estimates(covariance).se * 0
         matrix = self.coordinates.coefficients(self.coordinates.coefficients(covariance.matrix).T)
         return pd.DataFrame(matrix + unknown + unknown[:, None], self.index, self.index)
 

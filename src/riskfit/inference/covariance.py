@@ -11,7 +11,6 @@ from riskfit.data.blocks import Block
 from riskfit.inference.degrees import Concentration, RowShares, outputs_of
 from riskfit.inference.row_influence import OneStep, RowInfluence
 from riskfit.linalg import Array, Root, product, scaled_root
-from riskfit.losses.base import LikelihoodLoss
 from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
@@ -42,17 +41,17 @@ class Covariance:
 def non_estimable_directions(solution: Solution, directions: Array | None = None) -> tuple[Array, int]:
     """Those that separation leaves open and those given, scaled as standard errors would be; and how many are open."""
     null_space = solution.objective.null_space
-    open_ones = np.empty((len(solution.theta), 0)) if null_space is None else solution.inverse.solve(null_space)
+    open_ones = np.empty((len(solution.theta), 0)) if null_space is None else solution.hessian.solve(null_space)
     joined = open_ones if directions is None else np.hstack([open_ones, directions])
     return joined * np.sqrt(solution.sums.dispersion), open_ones.shape[1]
 
 
 def whitened_bread(solution: Solution) -> Array:
-    """H⁻¹, for scores that `leverage_inverse.root` has whitened."""
-    root = solution.leverage_inverse.root
+    """H⁻¹, for scores that `gauss_newton.root` has whitened."""
+    root = solution.gauss_newton.root
     if solution.model.linear:
         return root
-    return solution.inverse.solve(solution.objective.penalised(solution.sums.curvature) @ root)
+    return solution.hessian.solve(solution.objective.penalised(solution.sums.curvature) @ root)
 
 
 def residual_df(solution: Solution, rows: RowInfluence) -> float:
@@ -72,7 +71,7 @@ def row_covariance(solution: Solution, rows: RowInfluence, kind: str) -> Covaria
         local = solution.local(block)
         return local.outer(times(block.weight, local.gradient))
 
-    bread = solution.inverse.matrix
+    bread = solution.hessian.inverse
     matrix = product(rows.bread_meat if kind == "HC3" else product(bread, solution.data.sum(meat)), bread)
     matrix = (matrix + matrix.T) * (solution.n / residual_df(solution, rows) / 2 if kind == "HC1" else 0.5)
     df, concentration = row_shares(solution, rows).coefficients()
@@ -83,8 +82,8 @@ def model_covariance(solution: Solution, rows: RowInfluence) -> Covariance:
     """As if the model, and its variance function, were right. A penalty's Hessian is in the bread alone."""
     loss, left = solution.model.loss, residual_df(solution, rows)
     # Sampling weights have no scale, so with them even a likelihood's dispersion is unknown.
-    known = isinstance(loss, LikelihoodLoss) and "weights" not in solution.problem.bound.rows.roles
-    bread = solution.leverage_inverse.matrix
+    known = loss.known_dispersion and "weights" not in solution.problem.bound.rows.roles
+    bread = solution.gauss_newton.inverse
     matrix = bread if solution.objective.l2 is None else bread @ solution.sums.curvature @ bread
     if known:
         return Covariance("model", matrix, np.array(np.inf), *non_estimable_directions(solution))
@@ -102,18 +101,8 @@ def _pearson(solution: Solution, rows: RowInfluence) -> float:
     def total(block: Block) -> float | None:
         eta = solution.model.eta(block, solution.theta)
         limited = loss.at_limit(eta, block.limit)
-        if isinstance(loss, LikelihoodLoss):
-            return block.total(_likelihood_pearson(loss, block.y, limited))
         shares = loss.pearson(block.y, limited)
         return None if shares is None else block.total(shares)
 
     found = solution.data.sum(total)
     return solution.sums.dispersion * solution.n if found is None else found
-
-
-def _likelihood_pearson(loss: LikelihoodLoss, y: Array, eta: Array) -> Array:
-    """The squared score over its variance, which is the curvature at an outcome equal to its mean."""
-    mean = loss.link.mean(eta)
-    if eta.ndim == 2:
-        return (np.square(loss.evidence(y) - mean) / np.maximum(mean, 1e-300)).sum(axis=1) / eta.shape[1]
-    return np.square(loss.expand(y, eta)[1]) / np.maximum(loss.expand(mean, eta)[2], 1e-300)

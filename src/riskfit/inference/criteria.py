@@ -8,14 +8,14 @@ import numpy as np
 
 from riskfit.data.blocks import Block
 from riskfit.errors import RiskfitError
-from riskfit.learners.regression import Analysis
+from riskfit.inference.sandwich import Sandwich
 from riskfit.linalg import Array
 from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
 
-def information_criteria(analysis: Analysis) -> dict[str, float]:
-    solution, rows = analysis.solution, analysis.rows
+def information_criteria(sandwich: Sandwich) -> dict[str, float]:
+    solution, rows = sandwich.solution, sandwich.rows
     loss, n = solution.model.loss, solution.n
     if loss.likelihood(1.0, 0.0, n) is None:
         raise RiskfitError(f"The {loss.name} loss is not a likelihood, so it has no AIC, BIC or TIC. Use risk().")
@@ -28,7 +28,7 @@ def information_criteria(analysis: Analysis) -> dict[str, float]:
     likelihood = loss.likelihood(rows.limit_loss, float(solution.data.sum(constant)), n)
     assert likelihood is not None
     deviance, count = -2 * likelihood.log, rows.df + likelihood.extra
-    trace = analysis.trace * n * likelihood.per_loss + likelihood.extra
+    trace = sandwich.trace * n * likelihood.per_loss + likelihood.extra
     return {
         "aic": float(deviance + 2 * count),
         "bic": float(deviance + np.log(n) * count),
@@ -36,12 +36,12 @@ def information_criteria(analysis: Analysis) -> dict[str, float]:
     }
 
 
-def closed_form_risk(analysis: Analysis, method: str) -> float:
-    solution, rows = analysis.solution, analysis.rows
+def closed_form_risk(sandwich: Sandwich, method: str) -> float:
+    solution, rows = sandwich.solution, sandwich.rows
     if method == "train":
         return rows.train
     if method == "trace":
-        return rows.train + analysis.trace
+        return rows.train + sandwich.trace
     if not solution.model.loss.quadratic:
         raise RiskfitError(f'"{method}" is for squared loss alone. Use "loo".')
     share = np.float64(rows.df / solution.n)
@@ -51,7 +51,7 @@ def closed_form_risk(analysis: Analysis, method: str) -> float:
 def hessian_and_scores(solution: Solution) -> tuple[Array, Array]:
     """k, with the penalty's Hessian, and j, both on the mean scale."""
     problem, model = solution.problem, solution.model
-    if problem.coordinates.width * max(model.outputs, 1) > 10_000:
+    if problem.coordinates.width * model.outputs > 10_000:
         raise RiskfitError("With more than 10,000 coefficients, the matrix is too large to form.")
 
     def sums(block: Block) -> tuple[Array, Array]:

@@ -140,7 +140,7 @@ class RowShares:
 
     @cached_property
     def _variance(self) -> Array:
-        solution, bread = self.solution, self.solution.leverage_inverse.matrix
+        solution, bread = self.solution, self.solution.gauss_newton.inverse
         return (
             product(product(bread, self._middle), bread)
             if self.weighted or solution.objective.l2 is not None
@@ -149,13 +149,13 @@ class RowShares:
 
     def _sum(self, function: Callable[[Local, Array], Any], width: int) -> Any:
         """Add up a function of some heavy rows and their leverages, in pieces that hold `width` numbers a row."""
-        solution, inverse = self.solution, self.solution.leverage_inverse
+        solution, inverse = self.solution, self.solution.gauss_newton
         if self.weighted:
-            inverse = solution.objective.invert(self._middle) or inverse
+            inverse = solution.objective.factorise(self._middle) or inverse
 
         def on_block(block: Block) -> Any:
             local = solution.local(weighted_twice(block))
-            leverage = np.abs(local.leverage(local.quadratic_form(inverse))) / outputs_of(solution)
+            leverage = np.abs(local.leverage(inverse.quadratic_form(local))) / outputs_of(solution)
             heavy = np.flatnonzero(leverage >= self.light)
             if len(heavy) == len(block) and len(block.pieces(width)) == 1:
                 return function(local, leverage)
@@ -176,7 +176,7 @@ class RowShares:
         solution = self.solution
         if self.all_light or solution.problem.penalty is not None:  # then intervals come from the fit without it
             return np.array(self.residual_df), None
-        bread = solution.leverage_inverse.matrix
+        bread = solution.gauss_newton.inverse
         directions = np.ascontiguousarray(unit_contrasts(solution, bread))
 
         def squared_shares(piece: Block) -> Array:
@@ -200,7 +200,7 @@ class RowShares:
 
     def contrasts(self, terms: Mapping[str, Array]) -> ContrastDf:
         """`terms` has each term's contrasts, one to a row."""
-        solution, root = self.solution, self.solution.leverage_inverse.root
+        solution, root = self.solution, self.solution.gauss_newton.root
         size, tests = root.shape[1], dict(zip(terms, self._tests(list(terms.values())), strict=True))
         # With fewer numbers in the rows than in the moments, a saved model could give the rows away.
         if size <= MOST_MOMENTS and solution.n * size > comb(size + 3, 4):
@@ -220,7 +220,7 @@ class RowShares:
         A level of few rows has a t of heavy tails, which decides a joint test. So m² counts as m² / (1 − m),
         which gives a level of k rows its k − 1 degrees of freedom.
         """
-        bread, directions = self.solution.leverage_inverse.matrix, []
+        bread, directions = self.solution.gauss_newton.inverse, []
         for contrasts in terms:
             values, vectors = np.linalg.eigh(contrasts @ self._variance @ contrasts.T)
             directions.append(bread @ contrasts.T @ vectors / np.sqrt(values))

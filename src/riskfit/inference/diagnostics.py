@@ -7,20 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from riskfit.errors import Diagnostic, listing
-from riskfit.inference.coefficients import Estimator
-from riskfit.inference.row_influence import RowInfluence
-from riskfit.inference.unit_influence import UnitInfluence, Units
-from riskfit.losses.kinked import Kinked
-from riskfit.model.solution import Solution
+from riskfit.inference.sandwich import Sandwich
 
 
-def diagnose(
-    solution: Solution, estimator: Estimator, rows: RowInfluence, units: Units | None, out: UnitInfluence | None
-) -> Iterator[Diagnostic]:
-    bound = solution.problem.bound
+def diagnose(sandwich: Sandwich) -> Iterator[Diagnostic]:
+    solution, bound, coefficients = sandwich.solution, sandwich.bound, sandwich.coefficients
+    rows, units, out = sandwich.rows, sandwich.units, sandwich.unit_influence
     yield from bound.diagnostics
-    if len(estimator.aside):
-        names = listing(bound.design.names[at] for at in estimator.aside)
+    if len(coefficients.aside):
+        names = listing(bound.design.names[at] for at in coefficients.aside)
         yield Diagnostic(
             "collinear", f"Set aside, as constant or a combination of earlier columns: {names}. Drop or recode them."
         )
@@ -42,7 +37,7 @@ def diagnose(
         yield Diagnostic(
             "leverage", f"Leverage is above 0.5 in {bound.list_rows(high)}. Check those values, or use a simpler model."
         )
-    if _is_exact(solution, rows):
+    if solution.model.loss.fits_exactly(solution, rows.train):
         yield Diagnostic(
             "exact_fit",
             "The model reproduces every outcome. Check that no predictor is made from it; if none is, add a penalty.",
@@ -61,7 +56,7 @@ def diagnose(
     if (
         units is None
         and rows.autocorrelation > max(0.2, 4 / np.sqrt(bound.census.n_rows))
-        and solution.model.loss.outcome == "number"
+        and not solution.model.loss.outcome.is_class
     ):
         yield Diagnostic(
             "dependence",
@@ -69,10 +64,3 @@ def diagnose(
             "If they are in time order "
             "or in groups, pass time= or cluster=: otherwise the intervals and the risk are too hopeful.",
         )
-
-
-def _is_exact(solution: Solution, rows: RowInfluence) -> bool:
-    loss, sums = solution.model.loss, solution.sums
-    if isinstance(loss, Kinked):
-        return bool(rows.train <= 1e-8 * np.sqrt(sums.squared_eta / sums.absolute_curvature))
-    return bool(loss.floor == 0 and rows.train <= 1e-24 * sums.squared_eta / solution.n)

@@ -48,9 +48,9 @@ def mid_range(design: Design) -> Array:
 
 
 def _factors(design: Design) -> dict[str, Any]:
-    """The inputs that are factors as they stand, with their atoms."""
-    atoms = getattr(design, "atoms", ())
-    return {atom.trees[0].name: atom for atom in atoms if atom.is_factor and isinstance(atom.trees[0], Name)}
+    """The inputs that are factors as they stand, with their terms."""
+    terms = getattr(design, "terms", ())
+    return {term.trees[0].name: term for term in terms if term.is_factor and isinstance(term.trees[0], Name)}
 
 
 def typical_row(design: Design, numbers: Array) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def typical_row(design: Design, numbers: Array) -> dict[str, Any]:
     row: dict[str, Any] = dict(zip(design.numeric, numbers, strict=True))
     row |= dict.fromkeys(design.labelled, "")  # for one that is only compared with some text
     row |= {name: order[0] for name, order in design.orders.items() if name in row}
-    return row | {name: atom.levels[np.argmax(atom.shares)] for name, atom in _factors(design).items()}
+    return row | {name: term.levels[np.argmax(term.shares)] for name, term in _factors(design).items()}
 
 
 def effect_grids(design: Design, numbers: Array) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -67,8 +67,8 @@ def effect_grids(design: Design, numbers: Array) -> Iterator[tuple[str, pd.DataF
     spans = zip(design.numeric, design.seen.low, design.seen.high, strict=True)
     grids: dict[str, Any] = {name: np.linspace(low, high, POINTS) for name, low, high in spans}
     grids |= {name: list(order[:MOST_LEVELS]) for name, order in design.orders.items()}
-    for name, atom in _factors(design).items():
-        grids[name] = [atom.levels[at] for at in np.sort(np.argsort(-atom.shares, kind="stable")[:MOST_LEVELS])]
+    for name, term in _factors(design).items():
+        grids[name] = [term.levels[at] for at in np.sort(np.argsort(-term.shares, kind="stable")[:MOST_LEVELS])]
     typical = typical_row(design, numbers)
     for name in design.predictors:
         if name in grids:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ from scipy.special import expit, logit
 
 from riskfit.data.blocks import Block
 from riskfit.data.summing import sum_in_order
-from riskfit.evaluation.noise import Noise
+from riskfit.inference.estimates import Estimates, RowJacobian
 from riskfit.inference.wald import Inference, Wald
 from riskfit.intervals import critical
-from riskfit.linalg import Array, Root
+from riskfit.linalg import Array
+from riskfit.losses.base import IDENTITY, Loss
 from riskfit.solvers.local import Local
 from riskfit.terms.binding import Bound
 
@@ -23,8 +24,15 @@ BAND_DRAWS = 10_000
 MOST_BAND_ROWS = 2000
 
 
+class Noise(Protocol):
+    """How new outcomes lie about their prediction."""
+
+    def ends(self, loss: Loss, block: Block, eta: Array, level: float, se: Any) -> Array:
+        """The low and high end for each row's outcome. `se` is that of η."""
+
+
 @dataclass(frozen=True)
-class Predictor:
+class Predictions:
     inference: Inference
     level: float
     link_scale: bool
@@ -37,14 +45,14 @@ class Predictor:
             target = own if self.inference.target is own.wald else replace(own, wald=self.inference.target)
             if band and bound.census.n_rows:
                 target = replace(target, multiplier=target.band_multiplier(bound, seed))
-        estimator, head = own.wald.estimator, bound.rows.source.head
-        labels = estimator.classes[self.link_scale :]
+        coefficients, head = own.wald.coefficients, bound.rows.source.head
+        labels = coefficients.classes[self.link_scale :]
         values = np.full((len(STATISTICS) * max(len(labels), 1), bound.census.n_given), np.nan)
 
         def on_piece(raw: Block) -> None:
             values[:, raw.index - head.start] = self._statistics(raw, own, target).reshape(len(values), -1)
 
-        spelt_out = len(estimator.index) if labels or self.inference.penalised or estimator.empty_cells else 0
+        spelt_out = len(coefficients.index) if labels or self.inference.penalised or coefficients.empty_cells else 0
         bound.data.sum(lambda raw: sum_in_order(on_piece, raw.pieces(spelt_out)))
         columns = list(STATISTICS)
         if labels:
@@ -56,7 +64,7 @@ class Predictor:
             return target.statistics(raw)
         found = replace(own, multiplier=np.nan).statistics(raw)
         if self.noise is not None:
-            local, loss = own.local(raw), own.wald.estimator.model.loss
+            local, loss = own.local(raw), own.wald.coefficients.model.loss
             se = found[1] / (1.0 if self.link_scale else np.maximum(loss.link.derivative(local.eta), 1e-300))
             found[2:] = self.noise.ends(loss, local.block, local.eta, self.level, se)
         elif target is not None:  # the unshrunk interval, stretched to hold the shrunken prediction
@@ -75,46 +83,31 @@ class _Means:
     multiplier: float | None = None  # in place of t, for a simultaneous band
 
     def local(self, raw: Block) -> Local:
-        estimator = self.wald.estimator
-        return estimator.model.local(estimator.working(raw), estimator.theta)
+        coefficients = self.wald.coefficients
+        return coefficients.model.local(coefficients.working(raw), coefficients.theta)
 
-    def _slopes(self, local: Local) -> Array | None:
+    def _derivatives(self, local: Local) -> Array | None:
         """With several outputs, the derivatives in them of each thing that is predicted."""
         if local.eta.ndim == 1:
             return None
-        link = self.wald.estimator.model.loss.link
+        link = self.wald.coefficients.model.loss.link
         return np.eye(local.eta.shape[1])[None] if self.link_scale else link.derivative(local.eta)
 
-    def _form(self, local: Local, matrix: Root) -> Array:
-        """A quadratic form in each prediction's gradient: rows, or classes × rows."""
-        spread, slopes = local.quadratic_form(matrix), self._slopes(local)
-        return spread if slopes is None else np.vecdot(slopes @ spread, slopes).T
-
-    def _df(self, local: Local) -> Any:
-        bound = self.wald.covariance.concentration
-        if bound is None:
-            return self.wald.covariance.df
-        crowded, variance = (self._form(local, root) for root in bound.roots)
-        return bound.df(crowded / np.maximum(variance, 1e-300))
+    def _estimates(self, local: Local, estimable: Array | bool = True) -> Estimates:
+        """Of η; or of the classes' probabilities, if those are predicted."""
+        derivatives = self._derivatives(local)
+        on_link = derivatives is None or self.link_scale
+        values = local.eta if on_link else self.wald.coefficients.model.loss.link.mean(local.eta)
+        return Estimates(values.T, RowJacobian(local, derivatives), self.wald.covariance, estimable)
 
     def statistics(self, raw: Block) -> Array:
         """estimate, se, low and high."""
-        estimator, covariance = self.wald.estimator, self.wald.covariance
-        local, link = self.local(raw), estimator.model.loss.link
-        variance = self._form(local, covariance.factor)
-        unknown = (
-            self._form(local, Root(covariance.non_estimable))
-            if covariance.non_estimable.size
-            else np.zeros(variance.shape)
-        )
-        eta, se = local.eta.T, np.sqrt(covariance.known(variance, unknown))
-        se = np.where(estimator.identifies_rows(raw), se, np.nan)
-        reach = se * (self.multiplier or critical(self.wald.level(self.level), self._df(local)))
-        if self.link_scale:
-            return np.array([eta, se, eta - reach, eta + reach])
-        if eta.ndim == 1:
-            return np.array([link.mean(eta), se * link.derivative(eta), link.mean(eta - reach), link.mean(eta + reach)])
-        shares = link.mean(local.eta).T
+        link = IDENTITY if self.link_scale else self.wald.coefficients.model.loss.link
+        found = self._estimates(self.local(raw), self.wald.coefficients.identifies_rows(raw))
+        reach = found.reach(self.wald.level(self.level), self.multiplier)
+        if self.link_scale or found.values.ndim == 1:
+            return found.transformed(link.mean, link.derivative, reach)
+        shares, se = found.values, found.se  # their intervals are built on the logit scale
         reach /= np.maximum(shares * (1 - shares), 1e-300)
         low, high = np.fmin(expit(logit(shares) - reach), shares + 0 * reach), expit(logit(shares) + reach)
         return np.array([shares, se, low, high])
@@ -122,12 +115,12 @@ class _Means:
     def band_multiplier(self, bound: Bound, seed: int) -> float:
         """The quantile of the largest |t| over these rows, by simulation."""
         local = self.local(bound.data.sample(MOST_BAND_ROWS / bound.census.n_rows).gather())
-        rng, level, slopes = np.random.default_rng(seed), self.wald.level(self.level), self._slopes(local)
+        rng, level, slopes = np.random.default_rng(seed), self.wald.level(self.level), self._derivatives(local)
         directions = local.projected(self.wald.covariance.factor.root)
         directions = (directions if slopes is None else slopes @ directions).reshape(-1, directions.shape[-1])
         directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
         draws = (rng.standard_normal((directions.shape[1], BAND_DRAWS // 10)) for _ in range(10))
         largest = np.concatenate([np.abs(directions @ own).max(axis=0) for own in draws])
-        df = min(float(np.min(self._df(local))), 1e9)
+        df = min(float(np.min(self._estimates(local).df)), 1e9)
         largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)
         return max(float(np.quantile(largest, level)), float(critical(level, df)))

@@ -10,13 +10,10 @@ import numpy as np
 
 from riskfit.data.blocks import Block, ByRow
 from riskfit.data.summing import Span, add
-from riskfit.evaluation.held_out import HeldOut, Piece
 from riskfit.intervals import Moments, pair_variance
 from riskfit.linalg import Array, product
-from riskfit.losses.kinked import Kinked
 from riskfit.model.refits import (
     dealt,
-    kernel_fails,
     one_step_fails,
     refit_cap,
     refit_groups,
@@ -28,11 +25,7 @@ from riskfit.solvers.local import times
 
 # With more rows than this to a coefficient, the pair variance is so small that the sandwich's middle serves for it.
 MANY_ROWS = 200
-# One step is trusted while a row's Newton decrement (in log-likelihood), its step in η (in noise standard deviations
-# under an identity link) and its leverage are below these. That kept the risk within 1% of real refits.
-DECREMENT, STEP, LEVERAGE = 0.5, 1.0, 0.5
-NOT_CONVEX_DECREMENT = 0.05
-KINKED_STEP, KINKED_LEVERAGE = 3.0, 0.9  # a kernel's step is less noisy than a refit, so it is trusted further
+HIGH_LEVERAGE = 0.5  # the row counts for as much in its own prediction as all the others do
 UNFELT, UNFELT_FROM = 2e-5, 5000  # with so many rows, one that cannot move the risk by this share is passed over
 FLAT = 4.0  # a dispersion of more than this many mean losses shows a flat minimum; normal noise gives 2
 NO_RESIDUAL = 1e-7  # of the typical slope
@@ -45,7 +38,7 @@ def loss_unit(solution: Solution) -> float:
     That is the dispersion. But a robust loss may have no curvature at its minimum, and then its own size must serve.
     """
     loss, sums = solution.model.loss, solution.sums
-    if loss.link.name == "identity" and np.isfinite(loss.floor):
+    if loss.link.has_units and np.isfinite(loss.floor):
         return min(sums.dispersion, FLAT * (sums.loss / solution.n - loss.floor)) or np.inf
     return sums.dispersion or np.inf
 
@@ -56,11 +49,11 @@ class OneStep:
     def __init__(self, solution: Solution, block: Block) -> None:
         self.solution, self.block = solution, block
         self.local = local = solution.local(block)
-        self.spread = local.quadratic_form(solution.leverage_inverse)
+        self.spread = solution.gauss_newton.quadratic_form(local)
         self.leverage = local.leverage(self.spread)
         self.highest = self.leverage.max()
         self.gradient = times(block.weight, local.gradient)
-        self.full_spread = self.spread if solution.model.linear else local.quadratic_form(solution.inverse)
+        self.full_spread = self.spread if solution.model.linear else solution.hessian.quadratic_form(local)
         self.corrected = local.corrected(self.gradient, self.spread, -1)
         self.step = local.apply(self.full_spread, self.corrected)
         self.loss = local.value if block.limit is None else solution.model.loss.value(block.y, local.eta)
@@ -71,7 +64,7 @@ class OneStep:
         if self.highest < 0.99:
             return np.empty(0, int), np.empty((0, len(self.solution.theta)))
         rows, slopes = self.local.singletons(self.spread)
-        root = self.solution.leverage_inverse.root
+        root = self.solution.gauss_newton.root
         whitened = self.solution.local(self.block.rows(rows)).scores(slopes, root) if len(rows) else root[:0]
         return rows, whitened / np.linalg.norm(whitened, axis=1, keepdims=True) @ root.T
 
@@ -107,15 +100,12 @@ class OneStep:
             return np.zeros(len(self.block), bool)
         decrement = self._decrement()
         step = np.abs(self.step) if self.step.ndim == 1 else np.ptp(np.pad(self.step, ((0, 0), (1, 0))), axis=1)
-        if model.loss.link.name == "identity":
-            step = step * np.sqrt(sums.squared_gradient / solution.n) / loss_unit(solution) * (not model.outputs)
-        if isinstance(model.loss, Kinked):
-            flagged = (self.leverage > KINKED_LEVERAGE) | (step > KINKED_STEP)
-        else:
-            most = DECREMENT if model.convex else NOT_CONVEX_DECREMENT
-            flagged = (decrement > most) | (step > STEP) | (self.leverage > LEVERAGE)
+        if model.loss.link.has_units:
+            step = step * np.sqrt(sums.squared_gradient / solution.n) / loss_unit(solution) * (not model.is_vector)
+        most = model.loss.trusted_step(model.convex)
+        flagged = (decrement > most.decrement) | (step > most.step) | (self.leverage > most.leverage)
         if solution.n >= UNFELT_FROM and flagged.any():
-            flagged &= (decrement * np.maximum(step, 1) > UNFELT * solution.n) | (self.leverage > LEVERAGE)
+            flagged &= (decrement * np.maximum(step, 1) > UNFELT * solution.n) | (self.leverage > HIGH_LEVERAGE)
         return flagged
 
     def doubted(self) -> Array:
@@ -188,7 +178,7 @@ class RowInfluence:
     autocorrelation: float
     fingerprint: Array
     moments: Moments
-    held_out: HeldOut
+    pair_variance: float  # what the left-out losses' dependence adds to their mean's variance
     refitted: ByRow
     failed: Array  # the positions of rows whose refit has no optimum
     singletons: Array
@@ -219,8 +209,8 @@ def _fourth(one: OneStep, influence: Array) -> float:
 def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool = True) -> RowInfluence:
     """Without `intervals`, this scores one candidate of many."""
     n = solution.n
-    _ = solution.sums, solution.leverage_inverse, solution.inverse  # before threads, or workers, each compute them
-    everyone = one_step_fails(solution) if refits else not intervals and kernel_fails(solution)
+    _ = solution.sums, solution.gauss_newton, solution.hessian  # before threads, or workers, each compute them
+    everyone = one_step_fails(solution) if refits else not intervals and solution.model.loss.one_step_fails(solution)
 
     def on_block(block: Block) -> tuple[_Sums, float]:
         one, counts = OneStep(solution, block), block.counts
@@ -243,7 +233,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
             left_out=_left_out(one, one.eta, kept, intervals=intervals),
             doubted=[block.rows(doubted)] if len(doubted) else [],
             singletons=[(block.index[one.singletons[0]], one.singletons[1])] * bool(len(one.singletons[0])),
-            high=[block.index[one.leverage > LEVERAGE]] if one.highest > LEVERAGE else [],
+            high=[block.index[one.leverage > HIGH_LEVERAGE]] if one.highest > HIGH_LEVERAGE else [],
             exact=[block.keys[exact]] if len(exact) else [],
             leverages=Span(0.0, one.highest),
         )
@@ -256,10 +246,10 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         refitted, failed = _refitted(one, refit_cap(solution) if refits else CANDIDATE_GROUPS)
         left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
     assert left_out is not None
-    bread_meat = product(solution.inverse.matrix, sums.meat) if intervals else None
+    bread_meat = product(solution.hessian.inverse, sums.meat) if intervals else None
     pairs = 0.0 if bread_meat is None else pair_variance(bread_meat, fourth, n)
     if left_out.products is not None:
-        pairs = pair_variance(product(solution.inverse.matrix, left_out.products), left_out.own, n)
+        pairs = pair_variance(product(solution.hessian.inverse, left_out.products), left_out.own, n)
     alone = [np.concatenate(part) for part in zip(*sums.singletons, strict=True)] or [
         np.empty(0, int),
         np.empty((0, len(solution.theta))),
@@ -274,7 +264,7 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         autocorrelation=float(sums.neighbours[0] / (sums.neighbours[1] or np.inf)),
         fingerprint=sums.fingerprint,
         moments=left_out.moments,
-        held_out=replace(held_rows(solution, refitted), pair_variance=pairs),
+        pair_variance=pairs,
         refitted=refitted,
         failed=failed,
         singletons=alone[0],
@@ -306,15 +296,3 @@ def overlaid(one: OneStep, refitted: ByRow) -> Array:
     if len(rows):
         eta[rows] = values
     return eta
-
-
-def held_rows(solution: Solution, refitted: ByRow) -> HeldOut:
-    def eta(raw: Block) -> Array:
-        return overlaid(OneStep(solution, solution.working(raw)), refitted)
-
-    def pairs(block: Block) -> tuple[Array, Array, Array]:
-        one = OneStep(solution, solution.working(block))
-        whitened = one.local.jacobian.dot(solution.inverse.root)
-        return one.eta, whitened, whitened * one.corrected[:, None]
-
-    return HeldOut([Piece(solution.problem.raw, eta, pairs)])

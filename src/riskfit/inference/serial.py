@@ -26,7 +26,7 @@ ABSORBED = 0.01  # scores with less than this share of their slow variation left
 
 def _scores_by_time(solution: Solution) -> tuple[Array, Array]:
     """For each time, its rows' whitened scores and their slopes, summed."""
-    root = solution.leverage_inverse.root
+    root = solution.gauss_newton.root
 
     def by_time(block: Block) -> list[Keyed]:
         found = []
@@ -84,7 +84,7 @@ def _left_in_residuals(solution: Solution, count: int) -> tuple[Array, Array, Ar
 
     A trend, a season or a step takes up slow variation, which is the very part that the cosines measure.
     """
-    length, size = len(solution.problem.bound.units["time"]), solution.leverage_inverse.root.shape[1]
+    length, size = len(solution.problem.bound.units["time"]), solution.gauss_newton.root.shape[1]
     segments = int(min(length, np.clip(MOST_SEGMENT_CELLS / size**2, 8, MOST_SEGMENTS)))
     segment = np.arange(length) * segments // length
 
@@ -104,7 +104,7 @@ def _left_in_residuals(solution: Solution, count: int) -> tuple[Array, Array, Ar
 
 def _slow_variance(solution: Solution, seen: Array, left: Array) -> float:
     """For each unit of curvature: the most that the rows, all the scores, or the intercepts' scores show."""
-    root, size = solution.leverage_inverse.root, len(solution.theta)
+    root, size = solution.gauss_newton.root, len(solution.theta)
     subspaces = [np.eye(len(seen))]
     if solution.averager is not None and solution.problem.bound.design.intercept:
         intercepts = solution.sums.curvature[:, :: size // outputs_of(solution)]
@@ -121,7 +121,7 @@ def cosine_covariance(solution: Solution, rows: RowInfluence) -> Covariance:
     from scipy.fft import dct
 
     scores, slopes = _scores_by_time(solution)
-    count, root, bread = cosine_count(scores, slopes), solution.leverage_inverse.root, whitened_bread(solution)
+    count, root, bread = cosine_count(scores, slopes), solution.gauss_newton.root, whitened_bread(solution)
     waves = dct(scores, norm="ortho", axis=0)[1 : count + 1]
     seen = waves.T @ waves * len(scores) / count
     whole, left, alone = _left_in_residuals(solution, count)

@@ -3,128 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from riskfit.data.blocks import Block
+from riskfit.data.blocks import Block, Dataset
 from riskfit.data.progress import track
-from riskfit.data.summing import Span
+from riskfit.data.units import MOST_BLOCKS, Units
 from riskfit.errors import NoOptimumError
-from riskfit.evaluation.held_out import HeldOut, Piece
 from riskfit.inference.batches import Batch, sum_over_units
-from riskfit.inference.row_influence import DECREMENT, NOT_CONVEX_DECREMENT, UNFELT_FROM, loss_unit
+from riskfit.inference.row_influence import UNFELT_FROM, loss_unit
 from riskfit.intervals import pair_variance
 from riskfit.linalg import Array, power_excess
-from riskfit.model.problem import Problem
+from riskfit.losses.base import CONVEX_STEP, NOT_CONVEX_STEP
 from riskfit.model.refits import TOLERANCE, dealt, one_step_fails, refit_cap, rests_on_a_number
 from riskfit.model.solution import Solution
 from riskfit.model.solve import solve
-from riskfit.terms.binding import Bound
 
-FEWEST_BLOCKS, MOST_BLOCKS = 5, 40
 MOST_UNIT_REFITS = 100
 UNFELT = 2e-4  # a cluster whose decrement is below this share of the rows cannot move the risk
 
 
-@dataclass(frozen=True)
-class Units:
-    """Clusters. Their codes run from 0."""
+def _sum_leaving(solution: Solution, units: Units, job: Callable[[Batch], Any]) -> Any:
+    """Add up `job` over batches that hold, for each scored unit, the rows that leave with it."""
+    if not units.in_time:
+        return sum_over_units(solution, units.of, units.count, job, wide=False)
 
-    count: int
-    noun: str = "cluster"
+    def own_sums(batch: Batch) -> list[tuple[Array, ...]]:
+        return [(batch.keys, batch.factor.mT @ batch.factor, batch.score)]
 
-    @property
-    def scored(self) -> Array:
-        """Which units get predictions."""
-        return np.ones(self.count, bool)
-
-    def of(self, block: Block) -> Array:
-        assert block.cluster is not None
-        return block.cluster[:, 0]
-
-    def only(self, chosen: Array) -> Callable[[Block], Block]:
-        """A view of the chosen units' rows."""
-        return lambda block: block.rows(np.flatnonzero(chosen[self.of(block)]))
-
-    def without(self, chosen: Array) -> Callable[[Block], Block]:
-        """A view of the rows that a fit may use if the chosen units are to be scored."""
-        return self.only(~chosen)
-
-    def held_out(self, pieces: Sequence[Piece], pair_variance: float = 0.0) -> HeldOut:
-        """These predictions, with the rows' dependence on each other."""
-        return HeldOut(pieces, self.of, pair_variance, isinstance(self, TimeBlocks))
-
-    def folds(self, count: int, seed: int) -> Array:
-        """Each unit's fold, or −1."""
-        return np.random.default_rng(seed).permutation(self.count) % count
-
-    def within(self, problem: Problem) -> Units:
-        """The units of a problem that may have only some of the rows."""
-        return self
-
-    def sum_leaving(self, solution: Solution, job: Callable[[Batch], Any]) -> Any:
-        """Add up `job` over batches that hold, for each scored unit, the rows that `without` removes."""
-        return sum_over_units(solution, self.of, self.count, job, wide=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TimeBlocks(Units):
-    """New data is the future. Each block of the later half is scored from all the rows before it."""
-
-    times: int
-    start: int = 0
-
-    @property
-    def scored(self) -> Array:
-        return np.arange(self.count) >= self.count // 2
-
-    def of(self, block: Block) -> Array:
-        assert block.time is not None
-        return (block.time - self.start) * self.count // self.times
-
-    def without(self, chosen: Array) -> Callable[[Block], Block]:
-        return self.only(np.cumsum(chosen) == 0)
-
-    def folds(self, count: int, seed: int) -> Array:
-        blocks = self.scored.sum()
-        return np.append(np.full(self.count - blocks, -1), np.arange(blocks) * min(count, blocks) // blocks)
-
-    def within(self, problem: Problem) -> Units:
-        if not problem.partial:
-            return self
-        span = problem.raw.sum(lambda block: Span.of(np.asarray(block.time, float)))
-        times = int(span.high - span.low) + 1
-        count = min(max(round(self.count * times / self.times), FEWEST_BLOCKS), times)
-        return replace(self, count=count, times=times, start=int(span.low))
-
-    def sum_leaving(self, solution: Solution, job: Callable[[Batch], Any]) -> Any:
-        def own_sums(batch: Batch) -> list[tuple[Array, ...]]:
-            return [(batch.keys, batch.factor.mT @ batch.factor, batch.score)]
-
-        keys, *sums = map(np.concatenate, zip(*super().sum_leaving(solution, own_sums), strict=True))
-        latest_first = np.argsort(-keys)[: np.count_nonzero(self.scored[keys])]
-        return job(Batch.from_grams(keys[latest_first], *(np.cumsum(own[latest_first], axis=0) for own in sums)))
-
-
-def default_lag(times: int) -> int:
-    return int(4 * (times / 100) ** (2 / 9))
-
-
-def units_of(bound: Bound, lag: int | None) -> Units | None:
-    if "cluster" in bound.units:
-        return Units(len(bound.units["cluster"]))
-    if "time" not in bound.units:
-        return None
-    times = len(bound.units["time"])
-    length = 4 * ((default_lag(times) if lag is None else lag) + 1)
-    return TimeBlocks(int(np.clip(times // length, FEWEST_BLOCKS, MOST_BLOCKS)), "block of time", times=times)
+    found = sum_over_units(solution, units.of, units.count, own_sums, wide=False)
+    keys, *sums = map(np.concatenate, zip(*found, strict=True))
+    latest_first = np.argsort(-keys)[: np.count_nonzero(units.scored[keys])]
+    return job(Batch.from_grams(keys[latest_first], *(np.cumsum(own[latest_first], axis=0) for own in sums)))
 
 
 @dataclass(frozen=True)
 class UnitInfluence:
-    held_out: HeldOut
+    """What leaving out each unit does."""
+
+    data: Dataset  # the rows that are scored
+    eta: Callable[[Block], Array]  # of some of them, each without its unit
+    pairs: Callable[[Block], tuple[Array, Array, Array]] | None  # η by one step, and factors of the units' effects
+    pair_variance: float
     influence: Array  # units × directions: each cluster's step, in whitened coordinates; none for blocks of time
     refitted: Array  # the units that got a real refit
     failed: Array
@@ -140,7 +62,7 @@ def _separated_units(solution: Solution, units: Units) -> Array:
 
 def leaving_job(solution: Solution, units: Units) -> Callable[[Batch], Any]:
     """For each unit: its key, its step, θ without it, and its Newton decrement, which is infinite if it is no guide."""
-    root, averager, separated = solution.leverage_inverse.root, solution.averager, _separated_units(solution, units)
+    root, averager, separated = solution.gauss_newton.root, solution.averager, _separated_units(solution, units)
     # A separated level may lie wholly in the unit that leaves, so there its effect is not to be trusted.
     average = getattr(solution.separation, "average", solution.theta)
     starts = np.array([solution.theta, average if len(average) == len(solution.theta) else solution.theta])
@@ -168,7 +90,7 @@ def leave_units_out(
     """`found` is the sum of `leaving_job`, if a pass has already given it."""
     model, coordinates = solution.model, solution.coordinates
     if found is None:
-        found = units.sum_leaving(solution, leaving_job(solution, units))
+        found = _sum_leaving(solution, units, leaving_job(solution, units))
     keys, *parts = map(np.concatenate, zip(*found, strict=True))
     influence, thetas, decrements = (np.zeros((units.count, *part.shape[1:])) for part in parts)
     influence[keys], thetas[keys], decrements[keys] = parts
@@ -197,24 +119,25 @@ def leave_units_out(
         local, own = solution.local(coordinates.block(raw)), thetas[units.of(raw)]
         return model.eta_each(local.block, own), local.jacobian.dense(), own - solution.theta
 
-    if isinstance(units, TimeBlocks):  # no block bears on an earlier one's predictions, so there are no pairs
-        influence, piece = influence[:, :0], Piece(solution.problem.raw.map(units.only(units.scored)), eta)
-    else:
-        piece = Piece(solution.problem.raw, eta, pairs)
+    data = solution.problem.raw
+    if units.in_time:  # no block bears on an earlier one's predictions, so there are no pairs
+        influence, data = influence[:, :0], data.map(units.only(units.scored))
     variance = pair_variance(influence.T @ influence, np.square(np.vecdot(influence, influence)).sum(), solution.n)
     refitted = np.setdiff1d(np.concatenate([np.empty(0, int), *groups]), failed)
-    return UnitInfluence(units.held_out([piece], variance), influence, refitted, np.array(failed, int))
+    return UnitInfluence(
+        data, eta, None if units.in_time else pairs, variance, influence, refitted, np.array(failed, int)
+    )
 
 
 def _groups_to_refit(solution: Solution, units: Units, decrements: Array) -> list[Array]:
     """Units whose one step may be far off. Each leaves alone, unless they pass the cap."""
-    model, in_time = solution.model, isinstance(units, TimeBlocks)
+    model, in_time = solution.model, units.in_time
     if model.quadratic and solution.objective.l1 is None:
         doubted = np.isinf(decrements)
     elif one_step_fails(solution) or (in_time and solution.n < UNFELT_FROM):
         doubted = units.scored
     else:
-        least = max(DECREMENT if model.convex else NOT_CONVEX_DECREMENT, UNFELT * solution.n)
+        least = max((CONVEX_STEP if model.convex else NOT_CONVEX_STEP).decrement, UNFELT * solution.n)
         doubted = decrements > least * loss_unit(solution)
     places = np.flatnonzero(doubted)
     cap = MOST_BLOCKS if in_time else min(refit_cap(solution), MOST_UNIT_REFITS)

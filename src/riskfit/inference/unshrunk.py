@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from riskfit.errors import RiskfitError
 from riskfit.model.posing import pose
 from riskfit.model.problem import Problem
@@ -24,4 +22,4 @@ def without_penalty(problem: Problem) -> Solution:
     # A penalised factor has a column to spare, and at least two columns.
     if width > 2 * problem.n:
         raise RiskfitError("There are more coefficients than rows.")
-    return solve(replace(pose(problem.bound, problem.model), smoothing=problem.smoothing))
+    return solve(pose(problem.bound, problem.model).with_smoothing(problem.smoothing))

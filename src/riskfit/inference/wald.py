@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.linalg import null_space
-from scipy.special import fdtrc, stdtr
+from scipy.special import fdtrc
 
 from riskfit import expressions
 from riskfit.errors import RiskfitError, number, unknown
 from riskfit.expressions import Node
 from riskfit.expressions.derivatives import differentiate
-from riskfit.inference.coefficients import Estimator
+from riskfit.inference.coefficients import Coefficients
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.degrees import ContrastDf
+from riskfit.inference.estimates import DenseJacobian, Estimates
 from riskfit.inference.ranges import Ellipsoid
 from riskfit.intervals import Estimate, critical
 from riskfit.linalg import Array, scaled_root, unit_diagonal
@@ -42,7 +43,7 @@ class Test(NamedTuple):
 class Wald:
     """Estimates with their covariance, as the centre of intervals."""
 
-    estimator: Estimator
+    coefficients: Coefficients
     covariance: Covariance
     exact_df: Callable[[], ContrastDf | None] = lambda: None
     searched: int = 1  # the models that were looked at, which share the error rate by Bonferroni's rule
@@ -53,11 +54,9 @@ class Wald:
 
     def intervals(self, level: float) -> Array:
         """For each coefficient: its estimate, df, low, high and p."""
-        estimate, se = self.estimator.identified(), self.estimator.standard_errors(self.covariance)
-        reach = critical(self.level(level), self.covariance.df) * se
-        df = self.covariance.df + se * 0
-        p = np.minimum(2 * self.searched * stdtr(np.minimum(df, 1e12), -np.abs(estimate / se)), 1.0)
-        return np.array([estimate, df, estimate - reach, estimate + reach, p])
+        found = self.coefficients.estimates(self.covariance)
+        reach, p = found.reach(self.level(level)), np.minimum(self.searched * found.p, 1.0)
+        return np.array([found.values, found.df + found.se * 0, found.values - reach, found.values + reach, p])
 
     def _df(self, weights: Array, term: str | None = None) -> float:
         """Of the combinations of coefficients in the rows of `weights`, at once."""
@@ -65,7 +64,7 @@ class Wald:
         used = np.flatnonzero(weights.any(axis=0))
         if bound is None or len(used) == 1:
             return float(covariance.df[used].min() if covariance.df.ndim else covariance.df)
-        contrasts, exact = weights @ self.estimator.gradients, self.exact_df()
+        contrasts, exact = weights @ self.coefficients.gradients, self.exact_df()
         contrasts = contrasts / np.abs(contrasts).max(axis=1, keepdims=True)
         if exact is not None and term is not None and term in exact.terms:
             return min(exact.terms[term], bound.most)
@@ -75,14 +74,14 @@ class Wald:
 
     def linearised(self, tree: Node, places: list[int]) -> tuple[float, float, Array]:
         """A function of the coefficients at these places: its value, standard error and gradient in them all."""
-        estimator, used = self.estimator, expressions.names(tree)
-        inputs = dict(zip(used, estimator.coefficients[places], strict=True))
+        coefficients, used = self.coefficients, expressions.names(tree)
+        inputs = dict(zip(used, coefficients.values[places], strict=True))
         value, gradient, _ = differentiate(tree, inputs, used, second=False)
-        weights = np.zeros((1, len(estimator.index)))
+        weights = np.zeros((1, len(coefficients.index)))
         weights[0, places] = gradient[:, 0]
-        if estimator.is_dropped()[places].any() or not estimator.identifies(weights)[0]:
-            return value[0], np.nan, weights
-        return value[0], estimator.standard_errors(self.covariance, weights @ estimator.gradients)[0], weights
+        estimable = not coefficients.is_dropped()[places].any() and coefficients.identifies(weights)[0]
+        found = Estimates(value, DenseJacobian(weights @ coefficients.gradients), self.covariance, estimable)
+        return value[0], found.se[0], weights
 
     def range_of(self, tree: Node, places: list[int], level: float) -> tuple[float, float]:
         """Over the Wald region of radius t. That transforms the ends for exp(b), and is Fieller's for a ratio."""
@@ -91,30 +90,30 @@ class Wald:
             return np.nan, np.nan
         if not weights.any():  # flat at the estimates, so any of its coefficients may decide the range
             weights[0, places] = 1.0
-        gradients = self.estimator.gradients[places]
+        gradients = self.coefficients.gradients[places]
         scale = np.abs(gradients).max(axis=1, keepdims=True).clip(1e-300)
         axes = scale * scaled_root((gradients / scale) @ self.covariance.matrix @ (gradients / scale).T).root
         radius = critical(self.level(level), self._df(weights))
-        return Ellipsoid(expressions.names(tree), self.estimator.coefficients[places], radius * axes).range_of(tree)
+        return Ellipsoid(expressions.names(tree), self.coefficients.values[places], radius * axes).range_of(tree)
 
     def testable(self, columns: Array) -> Array:
         """Rows of weights that span what can be tested of these columns' coefficients, with a variance of 1 each.
 
         A combination that the design does not identify is left out, and so is one that rests on one row or cluster.
         """
-        estimator, covariance = self.estimator, self.covariance
-        columns = np.setdiff1d(columns, estimator.aside).astype(int)
+        coefficients, covariance = self.coefficients, self.covariance
+        columns = np.setdiff1d(columns, coefficients.aside).astype(int)
         within = np.eye(len(columns))
-        if estimator.null is not None and len(columns):
-            null = estimator.null[columns]
+        if coefficients.null is not None and len(columns):
+            null = coefficients.null[columns]
             within = null_space((null / np.abs(null).max(axis=0).clip(1e-300)).T, rcond=1e-8).T
-        on_design = np.zeros((len(within), len(estimator.design.names)))
+        on_design = np.zeros((len(within), len(coefficients.design.names)))
         on_design[:, columns] = within
-        weights = np.kron(np.eye(len(estimator.index) // on_design.shape[1]), on_design)
+        weights = np.kron(np.eye(len(coefficients.index) // on_design.shape[1]), on_design)
         if not len(weights):
             return weights
-        weights /= np.abs(weights @ estimator.gradients).max(axis=1, keepdims=True)
-        contrasts = weights @ estimator.gradients
+        weights /= np.abs(weights @ coefficients.gradients).max(axis=1, keepdims=True)
+        contrasts = weights @ coefficients.gradients
         non_estimable = contrasts @ covariance.non_estimable
         correlation, scale = unit_diagonal(
             contrasts @ covariance.matrix @ contrasts.T + non_estimable @ non_estimable.T
@@ -133,28 +132,28 @@ class Wald:
 
     def term_contrasts(self) -> dict[str, Array]:
         """For each term of several coefficients that can be tested, its contrasts of θ."""
-        design, found = self.estimator.design, {}
+        design, found = self.coefficients.design, {}
         for term in dict.fromkeys(group.term for group in design.groups):
             columns = [at for group in design.groups if group.term == term for at in range(group.start, group.stop)]
-            if len(columns) == 1 and not self.estimator.classes:
+            if len(columns) == 1 and not self.coefficients.classes:
                 continue
             try:
                 weights = self.testable(np.array(columns))
             except RiskfitError:
                 continue
             if len(weights) > 1:
-                found[term] = weights @ self.estimator.gradients
+                found[term] = weights @ self.coefficients.gradients
         return found
 
     def test(self, terms: Any) -> Test:
-        design = self.estimator.design
+        design = self.coefficients.design
         listed = terms if isinstance(terms, list | tuple) else [terms]
         columns = np.unique([at for term in listed for at in design.term_columns(term)])
         weights = self.testable(columns)
         if not len(weights):
             raise RiskfitError(f"{terms} has no coefficient with a standard error, so it cannot be tested.")
         count = len(weights)
-        statistic = float(np.square(weights @ np.nan_to_num(self.estimator.coefficients)).sum()) / count
+        statistic = float(np.square(weights @ np.nan_to_num(self.coefficients.values)).sum()) / count
         names = {group.term for group in design.groups if np.isin(group.start, columns)}
         whole = len(names) == 1 and sum(g.stop - g.start for g in design.groups if g.term in names) == len(columns)
         df = self._df(weights, names.pop() if whole else None)
@@ -180,18 +179,22 @@ class Inference:
         return self.penalised and self.target is self.own
 
     def table(self, level: float) -> pd.DataFrame:
-        estimator, level = self.own.estimator, number("level", level, 0, 1)
-        found = np.full((5, len(estimator.index)), np.nan) if self.target is None else self.target.intervals(level)
+        coefficients, level = self.own.coefficients, number("level", level, 0, 1)
+        found = np.full((5, len(coefficients.index)), np.nan) if self.target is None else self.target.intervals(level)
         if self.is_shrunken:
             found[[0, -1]] = np.nan
-        columns = [estimator.coefficients, estimator.standard_errors(self.own.covariance), *found[1:]]
+        columns = [coefficients.values, coefficients.estimates(self.own.covariance).se, *found[1:]]
         if self.penalised:
-            return pd.DataFrame(np.array([*columns, found[0]]).T, estimator.index, _PENALISED_COLUMNS)
-        return pd.DataFrame(np.array(columns).T, estimator.index, _COLUMNS)
+            return pd.DataFrame(np.array([*columns, found[0]]).T, coefficients.index, _PENALISED_COLUMNS)
+        return pd.DataFrame(np.array(columns).T, coefficients.index, _COLUMNS)
 
     def derive(self, expression: str, level: float) -> Estimate:
-        estimator, level = self.own.estimator, number("level", level, 0, 1)
-        known = [":".join(map(str, name)) for name in estimator.index] if estimator.classes else list(estimator.index)
+        coefficients, level = self.own.coefficients, number("level", level, 0, 1)
+        known = (
+            [":".join(map(str, name)) for name in coefficients.index]
+            if coefficients.classes
+            else list(coefficients.index)
+        )
         tree = expressions.parse(expression, known=known)
         used = expressions.names(tree)
         if not used:

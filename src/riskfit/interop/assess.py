@@ -54,8 +54,8 @@ def assess(estimator: Any, X: Any = None, y: Any = None, **options: Any) -> Fit:
         notes.append(_TUNED)
     fit = api.fit(X, y, loss=foreign.loss, penalty=foreign.penalty, intercept=foreign.intercept, **options)
     state = fit._state
-    state = replace(state, facts=replace(state.facts, diagnostics=(*notes, *state.facts.diagnostics)))
-    state = replace(state, estimator=_adopted(fit, foreign))
+    state = replace(state, diagnostics=(*notes, *state.diagnostics))
+    state = replace(state, coefficients=_adopted(fit, foreign))
     if steps:
         return Fit(replace(state, transform=partial(_transformed, steps), is_pipeline=True))
     by_formula = library == "statsmodels" and hasattr(estimator.model, "formula")
@@ -138,17 +138,17 @@ def _statsmodels_data(model: Any, X: Any, y: Any, foreign: Foreign) -> tuple[Any
 def _adopted(fit: Fit, foreign: Foreign) -> Any:
     """The fit's estimator with the other library's coefficients, once they are shown to be as good as the optimum."""
     state = fit._state
-    assert state.analysis is not None
-    solution, estimator = state.analysis.solution, state.estimator
-    if len(foreign.coefficients) != len(estimator.coefficients):
+    assert state.attached is not None
+    solution, estimator = state.attached.regression.solution, state.coefficients
+    if len(foreign.coefficients) != len(estimator.values):
         raise RiskfitError(
-            f"The model has {len(foreign.coefficients):,} coefficients, but X gives {len(estimator.coefficients):,}. "
+            f"The model has {len(foreign.coefficients):,} coefficients, but X gives {len(estimator.values):,}. "
             "Pass the numeric columns that it was fitted on."
         )
     objective = solution.problem.in_columns
     theirs, ours = (
         objective.value(objective.sums(Ask(beta)), beta)
-        for beta in (foreign.coefficients, np.nan_to_num(estimator.coefficients))
+        for beta in (foreign.coefficients, np.nan_to_num(estimator.values))
     )
     gap = (theirs - ours) / solution.n
     scale = max(solution.sums.dispersion, 1e-12 * solution.sums.squared_eta / solution.n)

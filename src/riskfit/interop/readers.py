@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskfit import losses, penalties
+from riskfit import penalties
 from riskfit.errors import RiskfitError
 from riskfit.linalg import Array
+from riskfit.losses import catalogue as losses
 from riskfit.losses.base import Loss
 from riskfit.penalties import Penalty
 

@@ -21,13 +21,15 @@ from riskfit.errors import RiskfitError, whole
 from riskfit.lab.batched import least_squares
 from riskfit.lab.truth import Population, Truth, decomposed
 from riskfit.lab.worlds import World
-from riskfit.losses import as_loss
+from riskfit.losses.catalogue import as_loss
 from riskfit.model.solution import Solution
 from riskfit.penalties import Penalty, as_penalty
 from riskfit.report import text
 from riskfit.runtime import blas, quiet
 from riskfit.terms.binding import Request, bind
 from riskfit.terms.formula import FormulaDesign
+from riskfit.terms.kinds import Numeric, Polynomial
+from riskfit.terms.term import Basis
 
 POPULATION = 100_000
 CHUNK_ROWS = 100_000
@@ -141,8 +143,8 @@ class _Trial:
 
     def _solution(self, data: pd.DataFrame) -> tuple[Any, Solution]:
         fit = api.fit(self.formula, data, loss=self.population.world.loss, penalty=self.penalty)
-        assert fit._state.analysis is not None
-        return fit, fit._state.analysis.solution
+        assert fit._state.attached is not None
+        return fit, fit._state.attached.regression.solution
 
     @cached_property
     def shared(self) -> tuple[Truth, Solution] | None:
@@ -153,10 +155,10 @@ class _Trial:
         _, solution = self._solution(self.population.frame[:5000])
         design = solution.problem.bound.design
         assert isinstance(design, FormulaDesign)
-        if any(atom.basis is not None and atom.basis.kind != "polynomial" for atom in design.atoms):
+        if any(isinstance(term, Basis) and not isinstance(term, Polynomial) for term in design.terms):
             return None
-        if any(atom.basis is not None for atom in design.atoms) and (
-            not design.intercept or any(len(term) > 1 for term in design.terms)
+        if any(isinstance(term, Basis) for term in design.terms) and (
+            not design.intercept or any(len(own) > 1 for own in design.interactions)
         ):
             return None
         truth = self.population.seen_by(design, solution.problem.model.loss)
@@ -194,7 +196,7 @@ class _Trial:
         try:
             fit, solution = self._solution(sample)
             design, loss = solution.problem.bound.design, solution.problem.model.loss
-            same = self.shared is not None and all(atom.is_plain for atom in design.atoms)  # type: ignore[attr-defined]
+            same = isinstance(design, FormulaDesign) and all(isinstance(term, Numeric) for term in design.terms)
             truth = self.shared[0] if self.shared and same else self.population.seen_by(design, loss)
             best = self.shared[1] if self.shared else truth.best_in_class(solution)
             own = bind(best.problem.bound.design, open_source(sample), Request(loss.outcome), learn=False).data.gather()

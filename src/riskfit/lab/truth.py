@@ -54,8 +54,8 @@ class Population:
                 classes=design.classes,
                 intercept=True,
                 numeric=(),
-                atoms=(),
                 terms=(),
+                interactions=(),
             )
             rng, risks = np.random.default_rng([self.seed, 2**33]), []
             for _ in range(max(1, min(20, MOST_BAYES_CELLS // self.frame.size))):
@@ -81,9 +81,7 @@ def _rows(design: Design, source: Source, loss: Loss) -> Block:
 
 
 def _link(loss: Loss, best: Array) -> Array:
-    inside = (
-        best if loss.link.name == "identity" else np.clip(best, 1e-15, np.inf if loss.link.name == "log" else 1 - 1e-15)
-    )
+    inside = best if loss.link.has_units else np.clip(best, 1e-15, np.inf if loss.link.multiplies else 1 - 1e-15)
     return loss.link.of(inside)
 
 
@@ -103,7 +101,7 @@ class Truth:
     def best_in_class(self, solution: Solution) -> Solution:
         """A penalised fit's class is the ball through its solution, in that fit's own basis and scaling."""
         own, n = solution.problem, len(self.block)
-        if own.roughness or (own.penalty is not None and 0 < own.penalty.l1_ratio < 1):
+        if own.smooths or (own.penalty is not None and 0 < own.penalty.l1_ratio < 1):
             raise RiskfitError(
                 "The lab knows the class of a ridge, lasso or ball fit, but not of an elastic net or a smooth term."
             )

@@ -1,31 +1,100 @@
-"""What a fit holds: the model, facts about how it was made, and summaries that are computed when first asked for."""
+"""What a fit holds: its coefficients, how it was made, and summaries that are computed when first asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from riskfit.errors import Diagnostic, RiskfitError
-from riskfit.evaluation.learning_curve import estimation_error
-from riskfit.evaluation.noise import learn_noise
-from riskfit.inference.coefficients import Estimator
+from riskfit.evaluation.evaluation import Evaluation
+from riskfit.evaluation.noise import Noise, learn_noise
+from riskfit.inference.coefficients import Coefficients
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.criteria import closed_form_risk, information_criteria
 from riskfit.inference.degrees import ContrastDf
+from riskfit.inference.diagnostics import diagnose
 from riskfit.inference.effects import typical_values
+from riskfit.inference.sandwich import Sandwich
 from riskfit.inference.wald import Inference, Wald
-from riskfit.learners.regression import Analysis
+from riskfit.learners.estimation_error import estimation_error
+from riskfit.learners.regression import Regression
 from riskfit.learners.slope import slope_forecast
-from riskfit.learners.specification import Candidate, Recipe, Result
+from riskfit.learners.specification import Specification
+from riskfit.learners.training import Trained
 from riskfit.linalg import Array
+from riskfit.losses.base import Loss
 from riskfit.runtime import quiet
+from riskfit.terms.design import Design
+
+# Rows × coefficients². Up to this size the twin is fitted at once, so that predictions never need the rows again.
+TWIN_AT_ONCE = 1e9
 
 
-@dataclass(frozen=True)
-class Facts:
+class Attached(NamedTuple):
+    """What a fit has while it has its training rows."""
+
+    evaluation: Evaluation  # of the whole procedure
+    regression: Regression  # that the procedure came to
+
+    @property
+    def sandwich(self) -> Sandwich:
+        return self.regression.sandwich
+
+
+class Unshrunk(NamedTuple):
+    """A penalised fit's twin without the penalty."""
+
+    coefficients: Coefficients
+    covariance: Covariance
+
+    @staticmethod
+    def of(sandwich: Sandwich, kind: str | None = None, lag: int | None = None) -> Unshrunk:
+        twin = sandwich.target
+        if twin is sandwich:
+            raise RiskfitError("The fit has no penalty.")
+        return Unshrunk(twin.coefficients, twin.covariance(kind or twin.default_kind, lag))
+
+
+def _closed_form(method: str) -> Callable[[Attached, Fitted], float]:
+    return lambda rows, _: closed_form_risk(rows.sandwich, method)
+
+
+def _contrast_df(rows: Attached, fitted: Fitted) -> ContrastDf:
+    target = fitted.inference().target
+    return ContrastDf(None, {}) if target is None else rows.sandwich.target.contrast_df(target.covariance)
+
+
+def _noise(rows: Attached, _: Fitted) -> Noise:
+    solution = rows.regression.solution
+    return learn_noise(rows.evaluation, solution.coordinates.block, len(solution.theta))
+
+
+# A saved model holds each of these, so that it can answer without its rows.
+SUMMARIES: dict[str, Callable[[Attached, Fitted], Any]] = {
+    **{method: _closed_form(method) for method in ("train", "trace", "cp", "gcv")},
+    "covariance": lambda rows, _: rows.sandwich.default_covariance,
+    "unshrunk": lambda rows, _: Unshrunk.of(rows.sandwich),
+    "contrast_df": _contrast_df,
+    "risk": lambda rows, _: rows.evaluation.risk,
+    "estimation": lambda rows, _: estimation_error(rows.sandwich, rows.evaluation),
+    "slope": lambda rows, _: slope_forecast(rows.sandwich, rows.evaluation),
+    "constant": lambda rows, _: rows.regression.constant_risk(),
+    "criteria": lambda rows, _: information_criteria(rows.sandwich),
+    "noise": _noise,
+    "typical": lambda rows, _: typical_values(rows.sandwich.bound),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fitted:
+    """All but the last three fields are saved."""
+
+    candidates: Sequence[Specification]  # one, unless there was a search
+    rule: str | None  # by which a search chose
+    coefficients: Coefficients
     n: float  # rows used, with counts
     n_rows: int
     n_given: int
@@ -41,120 +110,88 @@ class Facts:
     diagnostics: tuple[Diagnostic, ...]
     fingerprint: Array
     searched: int  # the different designs that a search looked at
-
-
-class Unshrunk(NamedTuple):
-    """A penalised fit's twin without the penalty."""
-
-    estimator: Estimator
-    covariance: Covariance
-
-    @staticmethod
-    def of(analysis: Analysis, kind: str | None = None, lag: int | None = None) -> Unshrunk:
-        twin = analysis.target
-        if twin is analysis:
-            raise RiskfitError("The fit has no penalty.")
-        return Unshrunk(twin.estimator, twin.covariance(kind or twin.default_kind, lag))
-
-
-def _closed_form(method: str) -> Callable[[Analysis, State], float]:
-    return lambda analysis, _: closed_form_risk(analysis, method)
-
-
-def _contrast_df(analysis: Analysis, state: State) -> ContrastDf:
-    target = state.inference().target
-    return ContrastDf(None, {}) if target is None else analysis.target.contrast_df(target.covariance)
-
-
-SUMMARIES: dict[str, Callable[[Analysis, State], Any]] = {
-    **{method: _closed_form(method) for method in ("train", "trace", "cp", "gcv")},
-    "covariance": lambda analysis, _: analysis.default_covariance,
-    "unshrunk": lambda analysis, _: Unshrunk.of(analysis),
-    "contrast_df": _contrast_df,
-    "risk": lambda analysis, _: analysis.risk(analysis.units),
-    "estimation": lambda analysis, _: estimation_error(analysis),
-    "slope": lambda analysis, _: slope_forecast(analysis),
-    "constant": lambda analysis, _: analysis.constant_risk(),
-    "criteria": lambda analysis, _: information_criteria(analysis),
-    "noise": lambda analysis, _: learn_noise(analysis.solution, analysis.held_out(analysis.units)),
-    "typical": lambda analysis, _: typical_values(analysis.bound),
-}
-# Rows × coefficients². Up to this size the twin is fitted at once, so that predictions never need the rows again.
-TWIN_AT_ONCE = 1e9
-
-
-@dataclass(frozen=True, eq=False)
-class State:
-    recipe: Recipe
-    estimator: Estimator
-    facts: Facts
     path: pd.DataFrame | None
     summaries: dict[str, Any] = field(default_factory=dict)  # a RiskfitError stands for one that does not exist
-    analysis: Analysis | None = None
-    transform: Callable[[Any], Any] | None = None  # another library's way from new rows to the design. It is not saved
+    attached: Attached | None = None
+    transform: Callable[[Any], Any] | None = None  # another library's way from new rows to the design
     is_pipeline: bool = False
 
     @staticmethod
-    def of(recipe: Recipe, result: Result) -> State:
-        analysis, problem = result.analysis, result.analysis.solution.problem
-        bound, penalty = analysis.bound, problem.penalty
-        summaries: dict[str, Any] = {"covariance": analysis.default_covariance}
-        smoothing = {term: strength for (term, _), strength in zip(problem.roughness, problem.smoothing, strict=True)}
-        facts = Facts(
-            n=bound.census.n,
-            n_rows=bound.census.n_rows,
-            n_given=bound.census.n_given,
-            df=analysis.rows.df,
-            roles=bound.rows.roles,
-            clusters=len(bound.units.get("cluster", ())),
-            new=analysis.new_noun,
-            tuned=analysis.tuned,
+    def of(trained: Trained, candidates: Sequence[Specification], rule: str | None = None) -> Fitted:
+        sandwich, problem = trained.regression.sandwich, trained.regression.solution.problem
+        census, penalty, units = sandwich.bound.census, problem.penalty, sandwich.units
+        attached = Attached(Evaluation(trained.learner, candidates[0].seed), trained.regression)
+        smoothing = {smooth.name: smooth.strength for smooth in problem.smooths}
+        strength = problem.smoothing[0] if len(smoothing) == 1 else None
+        fitted = Fitted(
+            candidates=candidates,
+            rule=rule,
+            summaries={"covariance": sandwich.default_covariance},
+            coefficients=sandwich.coefficients,
+            n=census.n,
+            n_rows=census.n_rows,
+            n_given=census.n_given,
+            df=sandwich.rows.df,
+            roles=sandwich.bound.rows.roles,
+            clusters=len(sandwich.bound.units.get("cluster", ())),
+            new="row" if units is None else units.new,
+            tuned=not trained.learner.has_shortcut,
             penalty=None if penalty is None else penalty.describe(),
-            strength=problem.strength if penalty is not None else problem.smoothing[0] if len(smoothing) == 1 else None,
+            strength=strength if penalty is None else problem.strength,
             smoothing=smoothing,
-            choice=result.choice,
-            diagnostics=(*analysis.diagnostics(), *result.notes),
-            fingerprint=analysis.rows.fingerprint,
-            searched=result.searched,
+            choice=trained.choice,
+            diagnostics=(*diagnose(sandwich), *trained.notes),
+            fingerprint=sandwich.rows.fingerprint,
+            searched=trained.searched,
+            path=trained.path,
+            attached=attached,
         )
-        state = State(recipe, analysis.estimator, facts, result.path, summaries, analysis)
-        if not analysis.tuned:
-            summaries["risk"] = analysis.risk(analysis.units)
-        if penalty is not None and facts.n_rows * len(state.estimator.index) ** 2 <= TWIN_AT_ONCE:
-            state._compute("unshrunk", analysis)
-        return state
+        if not fitted.tuned:
+            fitted.summaries["risk"] = attached.evaluation.risk
+        if penalty is not None and fitted.n_rows * len(fitted.coefficients.index) ** 2 <= TWIN_AT_ONCE:
+            fitted._compute("unshrunk", attached)
+        return fitted
 
     @property
-    def winner(self) -> Candidate:
-        """The candidate that was fitted, or that a search chose."""
-        choice = self.facts.choice
-        return next(own for own in self.recipe.candidates if choice is None or dict(own.choice) == dict(choice))
+    def design(self) -> Design:
+        return self.coefficients.design
 
-    def rows(self, purpose: str = "This") -> Analysis:
-        """The analysis, for another pass over rows that are as they were."""
-        if self.analysis is None:
+    @property
+    def loss(self) -> Loss:
+        """With any setting that was learnt."""
+        return self.coefficients.model.loss
+
+    @property
+    def winner(self) -> Specification:
+        """The model that was fitted, or that a search chose."""
+        return next(own for own in self.candidates if self.choice is None or dict(own.choice) == dict(self.choice))
+
+    def rows(self, purpose: str = "This") -> Attached:
+        """For another pass over rows that are as they were."""
+        if self.attached is None:
             raise RiskfitError(
                 f"{purpose} needs the training rows, which a saved model does not hold. Use rf.load(path, data=...)."
             )
-        self.analysis.check_unchanged()
-        return self.analysis
+        self.attached.regression.check_unchanged()
+        return self.attached
 
     def _needs_a_pass(self, name: str) -> bool:
         if name == "trace":
-            return self.facts.new == "cluster"
+            return self.new == "cluster"
         if name == "estimation":
-            return self.facts.tuned
+            return self.tuned
         return name not in ("train", "cp", "gcv")
 
-    def _compute(self, name: str, analysis: Analysis) -> None:
+    def _compute(self, name: str, rows: Attached) -> None:
         try:
-            self.summaries[name] = quiet(SUMMARIES[name])(analysis, self)
+            self.summaries[name] = quiet(SUMMARIES[name])(rows, self)
         except RiskfitError as error:
             self.summaries[name] = error
 
     def summary(self, name: str) -> Any:
+        """One of the `SUMMARIES`."""
         if name not in self.summaries:
-            self._compute(name, self.rows() if self.analysis is None or self._needs_a_pass(name) else self.analysis)
+            self._compute(name, self.rows() if self.attached is None or self._needs_a_pass(name) else self.attached)
         found = self.summaries[name]
         if isinstance(found, RiskfitError):
             raise RiskfitError(str(found))
@@ -184,22 +221,24 @@ class State:
     def covariance(self, kind: str | None = None, lag: int | None = None) -> Covariance:
         if self._is_default(kind, lag):
             return self.summary("covariance")
-        return self.rows("Another kind of covariance").covariance(kind or "HAC", lag)
+        return self.rows("Another kind of covariance").sandwich.covariance(kind or "HAC", lag)
 
     def inference(self, kind: str | None = None, lag: int | None = None) -> Inference:
         """Intervals and tests, under the default covariance or another."""
-        penalised, default = self.facts.penalty is not None, self._is_default(kind, lag)
-        centre = Unshrunk(self.estimator, self.covariance(kind, lag))
+        penalised, default = self.penalty is not None, self._is_default(kind, lag)
+        centre = Unshrunk(self.coefficients, self.covariance(kind, lag))
         own = Wald(*centre)
-        if penalised and self.analysis is None and "unshrunk" not in self.summaries:  # saved in format version 1
+        if penalised and self.attached is None and "unshrunk" not in self.summaries:  # saved in format version 1
             return Inference(own, own, penalised)
         if penalised and self.optional("unshrunk") is None:
             return Inference(own, None, penalised)
         if penalised:
-            centre = self.summary("unshrunk") if default else Unshrunk.of(self.rows(), kind or "HAC", lag)
+            centre = self.summary("unshrunk") if default else Unshrunk.of(self.rows().sandwich, kind or "HAC", lag)
 
         def exact_df() -> ContrastDf | None:
-            return self.available("contrast_df") if default else self.rows().target.contrast_df(centre.covariance)
+            return (
+                self.available("contrast_df") if default else self.rows().sandwich.target.contrast_df(centre.covariance)
+            )
 
-        target = Wald(*centre, exact_df, self.facts.searched)
+        target = Wald(*centre, exact_df, self.searched)
         return Inference(own if penalised else target, target, penalised)

@@ -9,9 +9,9 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.data.progress import task, track
 from riskfit.data.summing import add
+from riskfit.data.units import Units
 from riskfit.errors import NoOptimumError
 from riskfit.evaluation.resampling import fold_views
-from riskfit.inference.unit_influence import Units
 from riskfit.learners.paths import INTERPOLATES, STRENGTHS, TOLERANCE, Point, score
 from riskfit.linalg import Array
 from riskfit.model.balls import reference_strength, strongest_pull

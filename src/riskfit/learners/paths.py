@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from riskfit.data.units import Units
 from riskfit.inference.row_influence import leave_rows_out
-from riskfit.inference.unit_influence import Units, leave_units_out
+from riskfit.inference.unit_influence import leave_units_out
 from riskfit.intervals import TAIL
+from riskfit.learners.leaving import rows_held_out, units_held_out
 from riskfit.losses.base import Loss
 from riskfit.model.solution import Solution
 
@@ -32,7 +34,10 @@ def score(
 ) -> Point:
     """By the solution's own loss, or by another with the same link."""
     rows = leave_rows_out(solution, refits=refits and units is None, intervals=False)
-    held = rows.held_out if units is None else leave_units_out(solution, units, refits=refits).held_out
+    if units is None:
+        held = rows_held_out(solution, rows)
+    else:
+        held = units_held_out(leave_units_out(solution, units, refits=refits), units)
     loss = loss or solution.model.loss
     is_own, train = loss == solution.model.loss, rows.train
     moments = rows.moments if is_own and units is None else held.moments(loss.value)

@@ -5,7 +5,6 @@ What it gains over the best in the class is a lower bound on approximation error
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
@@ -14,22 +13,24 @@ from typing import Any
 import numpy as np
 
 from riskfit import penalties
-from riskfit.data.blocks import Block, uniform
-from riskfit.data.table import Table
+from riskfit.data.blocks import uniform
+from riskfit.data.table import Source, Table
 from riskfit.errors import RiskfitError
-from riskfit.evaluation.comparing import difference
-from riskfit.evaluation.held_out import HeldOut, Piece
-from riskfit.evaluation.learning_curve import estimation_error
-from riskfit.evaluation.resampling import fold_views
+from riskfit.evaluation.comparing import check_comparable, difference, held_alike
+from riskfit.evaluation.evaluation import Evaluation
+from riskfit.evaluation.held_out import HeldOut
+from riskfit.evaluation.learning_curve import EstimationError
 from riskfit.intervals import MeanEstimate
-from riskfit.learners.regression import Analysis
-from riskfit.learners.specification import Candidate, Recipe, run
+from riskfit.learners.estimation_error import estimation_error
+from riskfit.learners.fitted import Attached, Fitted
+from riskfit.learners.outside import OutsideModel
+from riskfit.learners.specification import Specification
+from riskfit.learners.training import train
 from riskfit.linalg import Array
-from riskfit.losses.kinked import Kinked
 from riskfit.penalties import Penalty
 from riskfit.terms.arrays import array_source
-from riskfit.terms.bases import spline
 from riskfit.terms.binding import Request
+from riskfit.terms.kinds.splines import natural_spline
 
 MOST_ROWS = 10_000
 MOST_CELLS = 20_000_000
@@ -38,14 +39,79 @@ FOLDS = 5
 DEFAULT = "a tuned, penalised model with splines and interactions of the same inputs"
 
 
+class RicherModel:
+    """A `Reference`: the default, another formula or fit on the same rows, or a scikit-learn estimator."""
+
+    def __init__(self, fitted: Fitted, given: Attached | str | Any | None) -> None:
+        self._fitted, self._given = fitted, given
+
+    @property
+    def name(self) -> str:
+        given = self._given
+        if isinstance(given, Attached):
+            return given.sandwich.bound.design.description
+        if given is None:
+            return DEFAULT
+        return given if isinstance(given, str) else type(given).__name__
+
+    def _own(self) -> Attached:
+        return self._fitted.rows("Approximation error")
+
+    @cached_property
+    def _contest(self) -> Contest:
+        return Contest(self._own())
+
+    def gap(self) -> MeanEstimate | None:
+        given = self._given
+        if given is None:
+            return self._contest.against_default()
+        if not isinstance(given, Attached | str):
+            return self._contest.against_estimator(given)
+        own = self._own()
+        pair = [own.evaluation, (given if isinstance(given, Attached) else _fit_beside(own, given)).evaluation]
+        learners = [one.learner for one in pair]
+        check_comparable(dict(zip(("the fit", "the reference"), learners, strict=True)))
+        gap = difference(learners, held_alike(pair), own.regression.loss)
+        if np.isnan(self.shrinkage()):
+            raise RiskfitError(
+                "With so many columns, the penalty's cost cannot be told from approximation error. "
+                "Use the default reference."
+            )
+        return gap._replace(value=gap.value - self._fitted.summary("estimation").mean - self.shrinkage())
+
+    def shrinkage(self) -> float:
+        return self._shrinkage
+
+    @cached_property
+    def _shrinkage(self) -> float:
+        return self._contest.shrinkage() if self._own().regression.solution.is_penalised else 0.0
+
+
+def _attached(specification: Specification, source: Source) -> Attached:
+    trained = train(specification, source)
+    return Attached(Evaluation(trained.learner, specification.seed), trained.regression)
+
+
+def _estimation_error(fit: Attached) -> EstimationError:
+    return estimation_error(fit.sandwich, fit.evaluation)
+
+
+def _fit_beside(fit: Attached, formula: str) -> Attached:
+    """Another formula on the same rows."""
+    bound, loss = fit.sandwich.bound, fit.regression.solution.problem.model.loss
+    request = replace(bound.request, shared=bound.rows.gappy)
+    specification = Specification(formula, loss, None, request, True, fit.sandwich.lag, fit.evaluation.seed)
+    return _attached(specification, bound.rows.source)
+
+
 class Contest:
     """The model's class without its penalty, on a sample of the rows, and rivals to it on the same folds."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        solution, bound = analysis.solution, analysis.bound
+    def __init__(self, fit: Attached) -> None:
+        solution, bound = fit.regression.solution, fit.sandwich.bound
         if not solution.model.loss.predicts:
             raise RiskfitError("A fit from rf.minimize makes no predictions, so no richer model can be set against it.")
-        self.analysis = analysis
+        self.fit, self.solution = fit, solution
         self.share = min(MOST_ROWS, MOST_CELLS / len(bound.design.names)) / bound.census.n_rows
         self.block = block = solution.problem.raw.sample(self.share).gather()
         self.intercept, self.offset = bound.design.intercept, block.offset
@@ -54,39 +120,33 @@ class Contest:
             local = solution.local(block)
             self.own, self.offset = local.jacobian.dense(), local.eta
         penalty = solution.problem.penalty
-        self.is_wide = (penalty is not None or bool(solution.problem.roughness)) and self.own.shape[1] > len(block) / 4
+        self.is_wide = (penalty is not None or bool(solution.problem.smooths)) and self.own.shape[1] > len(block) / 4
         try:
             self.base = self._fit(self.own, self._retuned if self.is_wide else None, self.intercept)
-            self.base_held = self.base.folded(self.base.units, FOLDS)
+            self.base_held = self._folded(self.base.evaluation)
         except RiskfitError:  # without a penalty, some fold has no finite fit
             self.is_wide, self.base = True, self._fit(self.own, self._retuned, self.intercept)
-            self.base_held = self.base.folded(self.base.units, FOLDS)
+            self.base_held = self._folded(self.base.evaluation)
 
     @property
     def _retuned(self) -> Penalty:
-        penalty = self.analysis.solution.problem.penalty
+        penalty = self.solution.problem.penalty
         return penalties.lasso() if penalty is not None and penalty.l1_ratio else penalties.ridge()
 
-    def _fit(self, X: Array, penalty: Penalty | None, intercept: bool) -> Analysis:
-        block, analysis = self.block, self.analysis
+    def _fit(self, X: Array, penalty: Penalty | None, intercept: bool) -> Attached:
+        block = self.block
         cluster = None if block.cluster is None else block.cluster[:, 0]
         request = Request(
             weights=block.weight, counts=block.count, offset=self.offset, cluster=cluster, time=block.time
         )
-        recipe = Recipe(
-            [Candidate(None, penalty)],
-            analysis.solution.problem.model.loss,
-            request,
-            intercept,
-            analysis.lag,
-            analysis.seed,
-        )
-        return run(recipe, array_source(X, block.y)).analysis
+        loss, lag = self.solution.problem.model.loss, self.fit.sandwich.lag
+        specification = Specification(None, loss, penalty, request, intercept, lag, self.fit.evaluation.seed)
+        return _attached(specification, array_source(X, block.y))
 
     @cached_property
     def inputs(self) -> tuple[list[Array], list[Array]]:
         """The numeric inputs, and for each factor the dummies of its commonest levels."""
-        bound, design = self.analysis.bound, self.analysis.bound.design
+        bound, design = self.fit.sandwich.bound, self.fit.sandwich.bound.design
         names = design.predictors[:1000]
 
         def values(table: Table) -> tuple[list[Array], ...]:
@@ -118,7 +178,7 @@ class Contest:
             parts.append(np.clip(x, *np.quantile(x, [0.005, 0.995]))[:, None])
             curves += [x[:, None], np.square(x)[:, None]] if len(np.unique(x)) > 2 else [x[:, None]]
             for df in (4, 9) if len(np.unique(x)) > 20 else ():
-                curves.append(spline(df)([lambda function, x=x: function(x, counts)], "a spline").columns(x))
+                curves.append(natural_spline(x, counts, df))
         parts += [dummies[:, :8] - dummies[:, :8].mean(axis=0) for dummies in factors]
         products = [
             (one[:, :, None] * other[:, None]).reshape(len(one), -1) for one, other in combinations(parts[:40], 2)
@@ -132,69 +192,33 @@ class Contest:
             return None
         if extra.shape[1] > MOST_EXTRA and len(extra) * extra.shape[1] > 2e6:  # chosen without looking at the outcome
             extra = extra[:, np.sort(np.random.default_rng(0).choice(extra.shape[1], MOST_EXTRA, replace=False))]
-        make = penalties.ridge if isinstance(self.base.solution.model.loss, Kinked) else penalties.lasso
+        make = penalties.lasso if self.base.regression.loss.smooth else penalties.ridge
         free = () if self.is_wide else range(self.own.shape[1])
         rival = self._fit(np.hstack([self.own, extra]), make(free=free), True)
-        return self._gap(rival.folded(self.base.units, FOLDS))
+        return self._gap(self._folded(rival.evaluation))
 
     def against_estimator(self, estimator: Any) -> MeanEstimate:
-        from sklearn.base import clone
-        from sklearn.utils.validation import has_fit_parameter
+        base, (numbers, factors) = self.base, self.inputs
+        offsets = [] if self.block.offset is None else [self.block.offset]
+        X = np.column_stack([*numbers, *factors, *offsets] or [np.zeros(len(self.block))])
+        classes = base.sandwich.bound.design.classes or ()
+        rival = OutsideModel(estimator, X, base.regression.loss, base.regression.rows, len(classes))
+        return self._gap(self._folded(Evaluation(rival, base.evaluation.seed)))
 
-        loss, base = self.base.solution.model.loss, self.base
-        numbers, factors = self.inputs
-        X = np.column_stack(
-            [*numbers, *factors, *([] if self.block.offset is None else [self.block.offset])]
-            or [np.zeros(len(self.block))]
-        )
-        wants_shares = loss.outcome != "number" and loss.limits is not None
-        if wants_shares != hasattr(estimator, "predict_proba") and not isinstance(loss, Kinked):
-            raise RiskfitError(
-                f"Under {loss.name} loss the reference must be a "
-                f"{'classifier with predict_proba' if wants_shares else 'regressor'}."
-            )
-        pieces = []
-        for fit_view, score_view in fold_views(base.units, FOLDS, base.seed, base.bound.census.n_given):
-            rows = base.bound.data.map(fit_view).gather()
-            weighted = (
-                {"sample_weight": rows.mass}
-                if rows.mass is not None and has_fit_parameter(estimator, "sample_weight")
-                else {}
-            )
-            fitted = clone(estimator).fit(X[rows.index], rows.y, **weighted)
-            if wants_shares:
-                shares = np.full((len(X), len(base.bound.design.classes or ())), 0.5 / len(rows))
-                shares[:, fitted.classes_.astype(int)] += fitted.predict_proba(X)
-                prediction = loss.from_evidence(shares)
-            else:
-                prediction = np.ravel(fitted.predict(X)) * 1.0
-                prediction = 2 * prediction - 1 if loss.outcome == "binary" else prediction
-                prediction = np.maximum(prediction, 1e-3 * rows.y.mean()) if loss.link.name == "log" else prediction
-            pieces.append(Piece(base.bound.data.map(score_view), _lookup(loss.link.of(prediction))))
-        return self._gap(HeldOut(pieces, self.base_held.units))
+    def _folded(self, evaluation: Evaluation) -> HeldOut:
+        return evaluation.folded(self.base.evaluation.units, FOLDS)
 
     def _gap(self, rival: HeldOut) -> MeanEstimate:
-        loss, error = self.base.solution.model.loss, estimation_error(self.base)
-        gap = difference([self.base] * 2, [self.base_held, rival], loss, dependent=False)
+        loss, error = self.base.regression.loss, _estimation_error(self.base)
+        gap = difference(None, [self.base_held, rival], loss)
         own = error.mean * float(error.share_at(error.n * (1 - 1 / FOLDS)))
         return gap._replace(value=gap.value - own, se=np.sqrt(gap.se**2 + 2 * own**2 / error.shape))
 
     def shrinkage(self) -> float:
         """How much lower the best risk would be without the penalty; NaN if there are too few rows to tell."""
-        analysis, problem = self.analysis, self.analysis.solution.problem
-        if problem.objective.l1 is None and problem.objective.l2 is None:
-            return 0.0
         if self.is_wide:
             return np.nan
-        held, loss = analysis.one_step(analysis.units), analysis.solution.model.loss
-        own = (
-            replace(held, pieces=[piece._replace(data=piece.data.sample(self.share)) for piece in held.pieces])
-            .moments(loss.value)
-            .mean
-        )
-        free = self.base.risk(self.base.units).value - estimation_error(self.base).mean
-        return max(0.0, own - estimation_error(analysis).mean - free)
-
-
-def _lookup(etas: Array) -> Callable[[Block], Array]:
-    return lambda block: etas[block.index]
+        regression = self.fit.regression
+        own = regression.leave_out(self.fit.evaluation.units).sampled(self.share).moments(regression.loss.value).mean
+        free = self.base.evaluation.risk.value - _estimation_error(self.base).mean
+        return max(0.0, own - _estimation_error(self.fit).mean - free)

@@ -9,23 +9,25 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.data.progress import task
 from riskfit.data.summing import sum_in_order
+from riskfit.data.units import Units
 from riskfit.errors import NoOptimumError
-from riskfit.inference.unit_influence import Units
 from riskfit.learners.paths import INTERPOLATES, STRENGTHS, TOLERANCE, Point, score
 from riskfit.linalg import LEVERAGE_ONE, Array, invert
 from riskfit.model.problem import Problem
 from riskfit.model.solve import solve
+from riskfit.penalties import Quadratic
 from riskfit.solvers.objective import Ask
 
 BEYOND_LUCK = 0.25  # a score below this share of the others' best shows an outcome that is all but free of noise
 
 
 def ridge_path(
-    at: Callable[[float], Problem], shape: Array, reference: float, units: Units | None, *, upwards: bool
+    at: Callable[[float], Problem], penalty: Quadratic, reference: float, units: Units | None, *, upwards: bool
 ) -> list[Point]:
-    """For a quadratic penalty of this shape. With `upwards`, the path reaches one standard error above its minimum."""
+    """`at` sets the strength of this penalty. With `upwards`, the path reaches one standard error above its minimum."""
     problem = at(reference)
-    if problem.base.expansion is not None and problem.objective.l1 is None and units is None:
+    if problem.base.expansion is not None and problem.objective.l1 is None and units is None and penalty.is_diagonal:
+        shape = penalty.diagonal(problem.base.size, 1)
         return _short_of_interpolating(problem, _spectral_path(problem, at(0.0), shape))
     cheap = problem.bound.census.n_rows * problem.base.size**2 < 2e7
     step, beyond = (0.2, 1.5) if cheap else (0.5, 0.5)

@@ -20,10 +20,12 @@ from scipy.special import hyp1f1
 from riskfit.data.blocks import Block
 from riskfit.data.summing import Keyed
 from riskfit.errors import RiskfitError, number
-from riskfit.evaluation.learning_curve import EstimationError, RowsNeeded, best_in_class, estimation_error, rows_within
+from riskfit.evaluation.evaluation import Evaluation
+from riskfit.evaluation.learning_curve import EstimationError, RowsNeeded, best_in_class, rows_within
 from riskfit.evaluation.scored import ROUNDING, check_predicts_mean
+from riskfit.inference.sandwich import Sandwich
 from riskfit.intervals import MeanEstimate, critical
-from riskfit.learners.regression import Analysis
+from riskfit.learners.estimation_error import estimation_error
 from riskfit.linalg import Array, Root
 from riskfit.model.solution import Solution
 from riskfit.solvers.local import Local, times
@@ -139,17 +141,17 @@ class _Terms(NamedTuple):
     influence: Any  # on log S: its total in each unit, or else the rows' sum of squares
 
 
-def _terms(analysis: Analysis, signal: _Signal, covariance: Root) -> _Terms:
-    solution, units = analysis.solution, analysis.units
+def _terms(sandwich: Sandwich, signal: _Signal, covariance: Root) -> _Terms:
+    solution, units = sandwich.solution, sandwich.units
     ways = np.column_stack([signal.level, signal.stretch])
     errors = covariance.solve(ways)
     (of_level, between), (_, of_stretch) = ways.T @ errors
     scale = solution.sums.dispersion or 1.0
-    directions = np.column_stack([errors, solution.inverse.solve(signal.gradient)])
+    directions = np.column_stack([errors, solution.hessian.solve(signal.gradient)])
 
     def sums(block: Block) -> _Terms:
         local = solution.local(block)
-        u, q = _linear_part(local) - signal.centre, local.quadratic_form(solution.inverse)
+        u, q = _linear_part(local) - signal.centre, solution.hessian.quadratic_form(local)
         score, bend = times(block.weight, local.gradient), times(block.weight, local.curvature)
         with_level, with_stretch, step = local.jacobian.dot(directions).T
         # The part of each row's error that recalibration removes: its covariance with the whole, and its variance.
@@ -176,20 +178,20 @@ def _terms(analysis: Analysis, signal: _Signal, covariance: Root) -> _Terms:
     return solution.data.sum(sums)
 
 
-def slope_forecast(analysis: Analysis) -> SlopeForecast:
+def slope_forecast(sandwich: Sandwich, evaluation: Evaluation) -> SlopeForecast:
     """In two passes over the rows."""
-    solution = analysis.solution
+    solution = sandwich.solution
     check_predicts_mean(solution.model.loss, "A calibration slope")
     if solution.problem.objective.l1 is not None or solution.problem.objective.l2 is not None:
         raise RiskfitError(
             "A penalty or a smooth shrinks the predictions, so their calibration slope depends on its strength more "
             "than on the rows. Ask this of the same model without it."
         )
-    signal, covariance = _signal(solution), analysis.default_covariance
-    terms, error = _terms(analysis, signal, covariance.factor), estimation_error(analysis)
+    signal, covariance = _signal(solution), sandwich.default_covariance
+    terms, error = _terms(sandwich, signal, covariance.factor), estimation_error(sandwich, evaluation)
     if not (terms.variance > ROUNDING**2 * signal.size and error.mean > 0):
         raise RiskfitError("The model reproduces every outcome, so there is no noise for it to overfit.")
-    deflation = terms.unbiased / terms.inflated[0] if analysis.units is None else 1.0
+    deflation = terms.unbiased / terms.inflated[0] if sandwich.units is None else 1.0
     slopes = max(error.df - 1, 1.0)
     noise = deflation * terms.variance / slopes
     along = signal.size * signal.stretch @ covariance.matrix @ signal.stretch

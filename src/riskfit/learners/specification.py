@@ -1,34 +1,21 @@
-"""What the user asked to have fitted, and the running of it on some data."""
+"""What the user asked to have fitted."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-
-import numpy as np
-import pandas as pd
+from typing import Any
 
 from riskfit.data.frames import is_frame
 from riskfit.data.pairing import beside
-from riskfit.data.progress import track
 from riskfit.data.sources import open_source
-from riskfit.data.table import MemorySource, Source
-from riskfit.errors import Diagnostic, RiskfitError, listing
-from riskfit.evaluation.comparing import common_loss
-from riskfit.evaluation.resampling import View
+from riskfit.data.table import MemorySource, Source, in_memory
+from riskfit.errors import RiskfitError, listing
 from riskfit.expressions import Name
-from riskfit.inference.unit_influence import Units, units_of
-from riskfit.learners.paths import Point, score
-from riskfit.learners.regression import Analysis
-from riskfit.learners.tuning import Tuned, choose, is_tuned, tune
 from riskfit.losses.base import Loss
-from riskfit.losses.kinked import Kinked
 from riskfit.model.posing import pose
 from riskfit.model.problem import Problem, model_of
-from riskfit.model.settings import for_outcomes, with_settings
-from riskfit.model.solution import Solution
-from riskfit.model.solve import solve
+from riskfit.model.settings import for_outcomes
 from riskfit.penalties import Penalty
 from riskfit.terms.arrays import ArrayDesign, array_source
 from riskfit.terms.binding import Request, bind
@@ -40,29 +27,85 @@ from riskfit.terms.nonlinear import ColumnsDesign, Nonlinear
 OUTCOME = "(y)"  # the column that holds an outcome given beside a frame of predictors
 
 
-class Candidate(NamedTuple):
-    model: str | Nonlinear | Design | None  # None for predictors and an outcome that are given apart
-    penalty: Penalty | None = None
-    choice: Mapping[str, Any] = {}
-
-
 @dataclass(frozen=True)
-class Recipe:
-    candidates: Sequence[Candidate]
+class Specification:
+    """One model. A search has one of these for each candidate."""
+
+    model: str | Nonlinear | Design | None  # None for predictors and an outcome that are given apart
     loss: Loss
+    penalty: Penalty | None = None
     request: Request = field(default_factory=Request)
     intercept: bool = True
     lag: int | None = None
     seed: int = 0
-    rule: str | None = None  # how one candidate is chosen; None if there is no choosing
+    choice: Mapping[str, Any] = field(default_factory=dict)  # what sets it apart among a search's candidates
+
+    @property
+    def streams(self) -> bool:
+        """Whether it can be fitted to rows that are read a piece at a time."""
+        return self.loss.streams and self.request.time is None
+
+    @property
+    def reading(self) -> Request:
+        """How the rows are read for this loss."""
+        return replace(self.request, outcome=self.loss.outcome, cells=self.loss.can_separate)
+
+    def plan(self, source: Source) -> Design:
+        """The design, before it has learnt from the rows."""
+        design, penalty = self._design(source), self.penalty
+        if isinstance(design, FormulaDesign) and penalty is not None and penalty.strength != 0:
+            return design.penalised(penalty.free)
+        return design
+
+    def _design(self, source: Source) -> Design:
+        model, head = self.model, source.head
+        reserved = [name for name in self.request.given().values() if isinstance(name, str)]
+        if isinstance(model, Design):
+            return model
+        if isinstance(model, Nonlinear):
+            return model.plan(head)
+        if model is not None:
+            return plan_formula(model, head, self.loss.outcome, reserved, intercept=self.intercept)
+        if head.array is not None:
+            return ArrayDesign.of(head.array.shape[1], intercept=self.intercept)
+        names = [name for name in head.names if name not in reserved]
+        formula = Formula(Name(OUTCOME), [(Name(name),) for name in names], self.intercept, [], [])
+        return plan_terms(f"y on {listing(names)}", formula, head)
+
+    def pose(self, design: Design, source: Source) -> Problem:
+        """Bind a planned design to its rows. What cannot be done is refused before they are read, if it can be."""
+        self._check_supported(design, self.loss, source)
+        bound = bind(design, source, self.reading)
+        loss = for_outcomes(self.loss, bound)
+        self._check_supported(bound.design, loss, source)
+        return pose(bound, model_of(loss, bound.design), self.penalty)
+
+    def _check_supported(self, design: Design, loss: Loss, source: Source) -> None:
+        given, curved = self.request.given(), isinstance(design, ColumnsDesign)
+        if not loss.streams:
+            name = loss.name if loss.smooth else f"kinked {loss.name}"
+            remedy = "Read it with rf.read first" + ("." if loss.smooth else ", or use a smooth loss.")
+            in_memory(source, f"The {name} loss needs the data in memory. {remedy}")
+        if "time" in given:
+            in_memory(source, "time= needs the data in memory. Read it with rf.read first.")
+        if "time" in given and "cluster" in given:
+            raise RiskfitError(
+                "Give cluster= or time=, not both. To cluster by unit and by period, pass both columns to cluster=."
+            )
+        if self.lag is not None and "time" not in given:
+            raise RiskfitError("lag= needs time=.")
+        if curved and (not loss.smooth or loss.outputs is not None):
+            raise RiskfitError(f"A nonlinear model needs a smooth loss with one output, which {loss.name} is not.")
+        if self.penalty is not None and (curved or not loss.convex):
+            raise RiskfitError("A penalty needs a model that is linear in its coefficients, and a convex loss.")
 
 
-class Result(NamedTuple):
-    analysis: Analysis
-    path: pd.DataFrame | None
-    choice: Mapping[str, Any] | None
-    notes: list[Diagnostic]
-    searched: int = 1  # the different designs among the candidates
+def on_common_rows(specifications: Sequence[Specification], designs: Sequence[Design]) -> list[Specification]:
+    """The same models, each of which leaves out every row that any of them cannot use."""
+    imputes = specifications[0].request.missing == "impute"
+    inputs = (name for own in designs for name in own.columns_read if not imputes or name not in own.predictors)
+    shared = tuple(dict.fromkeys(inputs))
+    return [replace(own, request=replace(own.request, shared=shared)) for own in specifications]
 
 
 def source_of(data: Any, *, apart: bool, whole: bool = False, width: int | None = None) -> Source:
@@ -74,171 +117,3 @@ def source_of(data: Any, *, apart: bool, whole: bool = False, width: int | None 
         return array_source(X, y, width=width)
     source = open_source(X)
     return source if y is None else MemorySource(beside(source.head, OUTCOME, y, "y"), source.notes)
-
-
-def plan(candidate: Candidate, recipe: Recipe, source: Source) -> Design:
-    model, head = candidate.model, source.head
-    reserved = [name for name in recipe.request.given().values() if isinstance(name, str)]
-    if isinstance(model, Design):
-        design = model
-    elif isinstance(model, Nonlinear):
-        design = model.plan(head)
-    elif model is not None:
-        design = plan_formula(model, head, reserved, intercept=recipe.intercept)
-    elif head.array is not None:
-        design = ArrayDesign.of(head.array.shape[1], intercept=recipe.intercept)
-    else:
-        terms: list[Any] = [(Name(name),) for name in head.names if name not in reserved]
-        design = plan_terms(
-            f"y on {listing(term[0].name for term in terms)}",
-            Formula(Name(OUTCOME), terms, recipe.intercept, [], []),
-            head,
-        )
-    penalty = candidate.penalty
-    if isinstance(design, FormulaDesign) and penalty is not None and penalty.strength != 0:
-        design = design.penalised(penalty.free)
-    return design
-
-
-def shared_inputs(designs: Sequence[Design], missing: str) -> tuple[str, ...]:
-    """The columns whose gaps must drop a row from every one of several models."""
-    names = (
-        name
-        for design in designs
-        for name in design.columns_read
-        if missing != "impute" or name not in design.predictors
-    )
-    return tuple(dict.fromkeys(names))
-
-
-def request_of(recipe: Recipe) -> Request:
-    """How the rows are read for this recipe's loss."""
-    loss = recipe.loss
-    can_separate = loss.outcome != "number" or loss.limits is not None
-    return replace(recipe.request, outcome=loss.outcome, cells=can_separate and not isinstance(loss, Kinked))
-
-
-def _pose(design: Design, penalty: Penalty | None, recipe: Recipe, source: Source) -> Problem:
-    _check_supported(design, penalty, recipe.loss, recipe, source)
-    bound = bind(design, source, request_of(recipe))
-    loss = for_outcomes(recipe.loss, bound)
-    _check_supported(bound.design, penalty, loss, recipe, source)
-    return pose(bound, model_of(loss, bound.design), penalty)
-
-
-def _check_supported(design: Design, penalty: Penalty | None, loss: Loss, recipe: Recipe, source: Source) -> None:
-    given, curved = recipe.request.given(), isinstance(design, ColumnsDesign)
-    refusals = {
-        f"The kinked {loss.name} loss needs the data in memory. Read it with rf.read first, or use a smooth loss.": (
-            isinstance(loss, Kinked) and not isinstance(source, MemorySource)
-        ),
-        "time= needs the data in memory. Read it with rf.read first.": "time" in given
-        and not isinstance(source, MemorySource),
-        "Give cluster= or time=, not both. To cluster by unit and by period, pass both columns to cluster=.": (
-            "time" in given and "cluster" in given
-        ),
-        "lag= needs time=.": recipe.lag is not None and "time" not in given,
-        f"A nonlinear model needs a smooth loss with one output, which {loss.name} is not.": (
-            curved and (isinstance(loss, Kinked) or loss.outcome == "classes")
-        ),
-        "A penalty needs a model that is linear in its coefficients, and a convex loss.": (
-            penalty is not None and (curved or not loss.convex)
-        ),
-    }
-    for message, applies in refusals.items():
-        if applies:
-            raise RiskfitError(message)
-
-
-def _settled(problem: Problem, units: Units | None) -> Tuned:
-    """Learn the loss's settings, at the strengths that suit the pilot loss, and then tune."""
-
-    def fit(problem: Problem, warm: Solution | None) -> Solution:
-        if warm is None or (problem.penalty is not None and problem.penalty.radius is not None):
-            return tune(problem, units, warm).solution
-        return solve(replace(problem, strength=warm.problem.strength, smoothing=warm.problem.smoothing), warm)
-
-    problem, warm = with_settings(problem, fit)
-    return tune(problem, units, warm)
-
-
-def run(recipe: Recipe, source: Source) -> Result:
-    designs = [plan(candidate, recipe, source) for candidate in recipe.candidates]
-    if recipe.rule is not None:
-        return _select(designs, recipe, source)
-    problem = _pose(designs[0], recipe.candidates[0].penalty, recipe, source)
-    units = units_of(problem.bound, recipe.lag)
-    solution, path = _settled(problem, units)
-    posed, search = solution.problem, None
-    if is_tuned(posed):
-
-        def search(view: View) -> Solution:
-            return tune(posed.on_rows(view), units).solution
-
-    table = pd.DataFrame([point[:5] for point in path], columns=Point._fields[:5]) if path else None
-    return Result(Analysis(solution, recipe.lag, recipe.seed, search), table, None, [])
-
-
-def _select(designs: list[Design], recipe: Recipe, source: Source) -> Result:
-    if len({design.response for design in designs}) > 1:
-        raise RiskfitError("The candidates have different outcomes, so their risks cannot be compared.")
-    recipe = replace(recipe, request=replace(recipe.request, shared=shared_inputs(designs, recipe.request.missing)))
-    solved: dict[int, Solution] = {}
-    failures: dict[int, RiskfitError] = {}
-    for at in track(range(len(designs)), "Fitting the candidates"):
-        try:
-            problem = _pose(designs[at], recipe.candidates[at].penalty, recipe, source)
-            units = units_of(problem.bound, recipe.lag)
-            solved[at] = _settled(problem, units).solution
-        except RiskfitError as error:
-            failures[at] = error
-    if not solved:
-        raise failures[0]
-    loss = common_loss([own.problem.model.loss for own in solved.values()])
-    points = {at: score(own, units, loss=loss, refits=True) for at, own in solved.items()}
-    best = choose(list(points.values()), recipe.rule or "min")
-    winner = next(at for at, point in points.items() if point is best)
-
-    def search(view: View) -> Solution:
-        refits = (_refitted(own, view, units, loss) for own in solved.values())
-        if not (found := [point for point in refits if point is not None]):
-            raise RiskfitError(
-                "No candidate can be fitted once a fold is left out. Use more rows, or simpler candidates."
-            )
-        return choose(found, recipe.rule or "min").solution  # type: ignore[return-value]
-
-    rows = []
-    for at, candidate in enumerate(recipe.candidates):
-        point = points.get(at, Point(np.nan, np.nan, np.nan, np.nan, np.nan))
-        strength = solved[at].problem.strength if at in solved and candidate.penalty else np.nan
-        rows.append(
-            {
-                **candidate.choice,
-                "strength": strength,
-                **dict(zip(Point._fields[1:5], point[1:5], strict=True)),
-                "chosen": at == winner,
-            }
-        )
-    notes = [
-        Diagnostic(
-            "candidate_failed",
-            f"{len(failures):,} of the candidates could not be fitted, "
-            f"such as {dict(recipe.candidates[at].choice)}: {failures[at]}",
-        )
-        for at in sorted(failures)[:1]
-    ]
-    return Result(
-        Analysis(solved[winner], recipe.lag, recipe.seed, search),
-        pd.DataFrame(rows),
-        recipe.candidates[winner].choice,
-        notes,
-        len({designs[at].description for at in solved}),
-    )
-
-
-def _refitted(solution: Solution, view: View, units: Units | None, loss: Loss) -> Point | None:
-    try:
-        problem = solution.problem.on_rows(view)
-        return score(tune(problem, units, solution).solution, units and units.within(problem), loss=loss)
-    except RiskfitError:
-        return None

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from riskfit.inference.unit_influence import Units
+from riskfit.data.units import Units
+from riskfit.evaluation.learner import Score
 from riskfit.learners.lasso_paths import lasso_path
 from riskfit.learners.paths import Point
 from riskfit.learners.ridge_paths import ridge_path
@@ -19,6 +20,8 @@ from riskfit.model.problem import Problem
 from riskfit.model.solution import Solution
 from riskfit.model.solve import solve
 
+Scored = TypeVar("Scored", Point, Score)
+
 
 class Tuned(NamedTuple):
     solution: Solution
@@ -26,10 +29,10 @@ class Tuned(NamedTuple):
 
 
 def is_tuned(problem: Problem) -> bool:
-    return bool(problem.roughness) or (problem.penalty is not None and problem.penalty.tuned)
+    return bool(problem.smooths) or (problem.penalty is not None and problem.penalty.tuned)
 
 
-def choose(points: Sequence[Point], rule: str) -> Point:
+def choose(points: Sequence[Scored], rule: str) -> Scored:
     """The lowest leave-out risk, or the simplest model within one standard error of it."""
     best = min(points, key=lambda point: point.loo)
     near = (point for point in points if point is best or point.loo <= best.loo + best.se)
@@ -37,7 +40,7 @@ def choose(points: Sequence[Point], rule: str) -> Point:
 
 
 def tune(problem: Problem, units: Units | None, warm: Solution | None = None) -> Tuned:
-    penalty, units = problem.penalty, units and units.within(problem)
+    penalty, units = problem.penalty, problem.units_within(units)
     path: list[Point] = []
     if (
         is_tuned(problem)
@@ -45,19 +48,19 @@ def tune(problem: Problem, units: Units | None, warm: Solution | None = None) ->
         and problem.base.size <= max(min(problem.n, MOST_EXPANDED), 1200 * (not _has_l1(problem)))
     ):
         problem = replace(problem, base=problem.base.expanded(problem.start))
-    if problem.roughness:
+    if problem.smooths:
         if penalty is not None and penalty.strength is None:
             problem = replace(problem, strength=0.01 * reference_strength(problem))
         problem, path = _tune_smooths(problem, units)
     if penalty is not None and penalty.radius is not None:
         return Tuned(solve_in_ball(problem, penalty.radius, warm), path)
     if penalty is not None and penalty.tuned:
-        assert problem.sizes is not None
+        assert problem.ridge is not None
         reference, at = reference_strength(problem), partial(_at_strength, problem)
         path = (
             lasso_path(problem, units)
             if penalty.l1_ratio
-            else ridge_path(at, problem.sizes**2, reference, units, upwards=penalty.rule == "1se")
+            else ridge_path(at, problem.ridge, reference, units, upwards=penalty.rule == "1se")
         )
         chosen = choose(path, penalty.rule)
         problem, warm = at(chosen.strength), chosen.solution
@@ -73,17 +76,17 @@ def _at_strength(problem: Problem, strength: float) -> Problem:
 
 
 def _at_smoothing(problem: Problem, term: int, strength: float) -> Problem:
-    return replace(problem, smoothing=(*problem.smoothing[:term], strength, *problem.smoothing[term + 1 :]))
+    return problem.with_smoothing([*problem.smoothing[:term], strength, *problem.smoothing[term + 1 :]])
 
 
 def _tune_smooths(problem: Problem, units: Units | None) -> tuple[Problem, list[Point]]:
     """One term at a time, with the others held, until a round gains next to nothing."""
-    references = [ridge_reference(problem, roughness) for _, roughness in problem.roughness]
-    problem, previous = replace(problem, smoothing=tuple(references)), np.inf
+    references = [ridge_reference(problem, smooth) for smooth in problem.smooths]
+    problem, previous = problem.with_smoothing(references), np.inf
     for _ in range(1 if len(references) == 1 else 4):
-        for term, (_, roughness) in enumerate(problem.roughness):
+        for term, smooth in enumerate(problem.smooths):
             at = partial(_at_smoothing, problem, term)
-            path = ridge_path(at, roughness, references[term] * 100, units, upwards=False)
+            path = ridge_path(at, smooth, references[term] * 100, units, upwards=False)
             best = choose(path, "min")
             problem = at(best.strength)
         if previous - best.loo < 0.01 * best.se:

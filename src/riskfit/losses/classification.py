@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from riskfit.linalg import Array
-from riskfit.losses.base import LOGIT, PROBIT, Discrepancy, LikelihoodLoss, Link
+from riskfit.losses.base import LOGIT, PROBIT, Discrepancy, LikelihoodLoss, Link, Loss, RowMetric
+from riskfit.losses.outcomes import Classes, ManyClasses, TwoClasses
 
 FAR = 60.0  # exp(-FAR) is lost in rounding
 
@@ -16,7 +18,7 @@ FAR = 60.0  # exp(-FAR) is lost in rounding
 @dataclass(frozen=True)
 class Binary(Discrepancy, LikelihoodLoss):
     title = "log loss"
-    outcome = "binary"
+    outcome = TwoClasses()
     predicts_mean = True
 
     @property
@@ -28,6 +30,12 @@ class Binary(Discrepancy, LikelihoodLoss):
 
     def from_evidence(self, evidence: Array) -> Array:
         return evidence[:, 1] / evidence.sum(axis=1)
+
+    def row_metrics(self) -> dict[str, RowMetric]:
+        mean = self.link.mean
+        brier = RowMetric(lambda y, eta: np.square(y - mean(eta)), 1.0)
+        absolute = RowMetric(lambda y, eta: np.abs(y - mean(eta)), 1.0)
+        return super().row_metrics() | {"brier": brier, "mse": brier, "mae": absolute}
 
 
 @dataclass(frozen=True)
@@ -100,13 +108,34 @@ class Multinomial(Discrepancy, LikelihoodLoss):
 
     name = "multinomial"
     title = "log loss"
-    outcome = "classes"
+    outcome = ManyClasses()
     link = SOFTMAX
     predicts_mean = True
 
     @property
     def is_symmetric(self) -> bool:
         return self.symmetric
+
+    @property
+    def outputs(self) -> int:
+        return self.classes - 1
+
+    @property
+    def can_separate(self) -> bool:
+        return True
+
+    def for_outcomes(self, classes: Classes, sample: Callable[[], Array]) -> Loss:
+        return replace(self, classes=len(classes or ()))
+
+    def row_metrics(self) -> dict[str, RowMetric]:
+        return super().row_metrics() | {
+            "error": RowMetric(lambda y, eta: (_probabilities(eta).argmax(axis=1) != y) * 1.0, 1.0),
+            "brier": RowMetric(lambda y, eta: np.square(self.evidence(y) - _probabilities(eta)).sum(axis=1), 2.0),
+        }
+
+    def pearson(self, y: Array, eta: Array) -> Array:
+        shares = _probabilities(eta)
+        return (np.square(self.evidence(y) - shares) / np.maximum(shares, 1e-300)).sum(axis=1) / eta.shape[1]
 
     def value(self, y: Array, eta: Array) -> Array:
         return -(self.evidence(y).T * _log_probabilities(eta)).sum(axis=0)

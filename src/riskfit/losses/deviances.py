@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaln, gammaln
+from scipy.special import gammaln
 
+from riskfit.data.blocks import Dataset
 from riskfit.linalg import Array
 from riskfit.losses.base import LOG, Discrepancy, Likelihood, LikelihoodLoss
 from riskfit.losses.classification import FAR
@@ -92,35 +93,10 @@ class Tweedie(Deviance):
     def limits(self) -> Array:
         return np.array([-FAR / (2 - self.power)])
 
+    def event_size(self, data: Dataset) -> float:
+        """The mean of the amounts that are not 0."""
+        total, events = data.sum(lambda block: (block.total(block.y), block.total(block.y > 0)))
+        return total / events
+
     def pearson(self, y: Array, eta: Array) -> Array:
         return np.square(y * np.exp(np.minimum(-self.power / 2 * eta, 700)) - np.exp((1 - self.power / 2) * eta))
-
-
-@dataclass(frozen=True)
-class NegativeBinomial(Deviance, LikelihoodLoss):
-    theta: float | None = None  # the variance is mean + mean² / theta; learnt from the data if not given
-    learnt: bool = False
-
-    name = "negative_binomial"
-
-    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
-        assert self.theta is not None
-        # In the log odds of mean / (mean + theta), no term is much larger than the loss, however large the count.
-        odds = eta - np.log(self.theta)
-        lesser = np.exp(-np.abs(odds))
-        tail, larger = np.log1p(lesser), 1 / (1 + lesser)
-        share, rest = np.where(odds > 0, 1.0, lesser) * larger, np.where(odds > 0, lesser, 1.0) * larger
-        value = y * (np.maximum(-odds, 0) + tail) + self.theta * (np.maximum(odds, 0) + tail) - self._least(y)
-        return value, self.theta * share - y * rest, (y + self.theta) * share * rest
-
-    def _least(self, y: Array) -> Array:
-        """The part of the negative log-likelihood that depends on the mean, where the mean is y."""
-        assert self.theta is not None
-        return y * np.log1p(self.theta / np.maximum(y, 1e-200)) + self.theta * np.log1p(y / self.theta)
-
-    def log_constant(self, y: Array) -> Array:
-        assert self.theta is not None
-        return -betaln(self.theta, y + 1) - np.log(y + self.theta) - self._least(y)
-
-    def likelihood(self, total: float, constant: float, n: float) -> Likelihood:
-        return Likelihood(constant - total, 1.0, extra=int(self.learnt))

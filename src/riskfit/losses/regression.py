@@ -34,29 +34,6 @@ class Squared(Discrepancy):
 
 
 @dataclass(frozen=True)
-class Huber(Discrepancy):
-    k: float = 1.345
-    threshold: float | None = None  # in the units of y; learnt from the data if not given
-    learnt: bool = False
-
-    name = "huber"
-    title = "Huber loss"
-    coercive = True
-
-    def value(self, y: Array, eta: Array) -> Array:
-        return self.expand(y, eta)[0]
-
-    def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
-        assert self.threshold is not None
-        gap = eta - y
-        slope = np.clip(gap, -self.threshold, self.threshold)
-        # A trace of curvature keeps the Hessian invertible when all the rows of some level are outliers.
-        # It never exceeds the row's weight in reweighted least squares, which would hold the solver back.
-        trace = np.minimum(1e-10, self.threshold / np.maximum(np.abs(gap), self.threshold))
-        return slope * (gap - slope / 2), slope, np.where(slope == gap, 1.0, trace)
-
-
-@dataclass(frozen=True)
 class Expectile(Discrepancy):
     tau: float = 0.5
 

@@ -21,9 +21,6 @@ class Stiffened(Loss):
     loss: Loss
     share: float
 
-    name = "stiffened"
-    title = "loss"
-
     @property
     def link(self) -> Link:  # type: ignore[override]
         return self.loss.link
@@ -31,6 +28,10 @@ class Stiffened(Loss):
     @property
     def is_symmetric(self) -> bool:
         return self.loss.is_symmetric
+
+    @property
+    def outputs(self) -> int | None:
+        return self.loss.outputs
 
     def value(self, y: Array, eta: Array) -> Array:
         return self.loss.value(y, eta)
@@ -40,7 +41,7 @@ class Stiffened(Loss):
         if eta.ndim > 1:
             lent = np.abs(slope) / (1 + np.abs(eta))
             return value, slope, curvature + self.share * lent[:, :, None] * np.eye(eta.shape[1])
-        if self.link.name == "identity":
+        if self.link.has_units:
             distance = np.abs(eta - y)
         else:  # a perfect fit may be infinitely far, and a link's η has no units
             distance = 1 + np.abs(eta - np.nan_to_num(self.link.of(y), posinf=0.0, neginf=0.0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,11 @@ from riskfit.expressions.tree import COMPARISONS
 from riskfit.linalg import Array
 from riskfit.losses.base import OFFSETS, ROUNDED_CURVATURE, Loss
 from riskfit.losses.kinked import Kink, Kinked
+from riskfit.losses.outcomes import Classes
 
+# An outcome this many times the median one shows nothing of a loss's shape, which its rounding would hide.
+OUTLYING = 1e3
+EXAMINED_OUTCOMES = 7
 _PIECEWISE = {"abs", "maximum", "minimum", "where", "clip", "sign", "floor", "ceil", "round", "//", "%", *COMPARISONS}
 
 
@@ -50,6 +55,13 @@ class Written(Loss):
 
     def describe(self) -> str:
         return self.expression
+
+    def for_outcomes(self, classes: Classes, sample: Callable[[], Array]) -> Loss:
+        if not self.smooth:
+            return self
+        distinct = np.unique(sample())
+        distinct = distinct[np.abs(distinct) <= OUTLYING * np.quantile(np.abs(distinct), 0.5, method="higher")]
+        return self.examined(distinct[np.unique(np.linspace(0, len(distinct) - 1, EXAMINED_OUTCOMES).astype(int))])
 
     def examined(self, outcomes: Array) -> Loss:
         """This loss as the solvers should see it, from its shape at some of the outcomes."""

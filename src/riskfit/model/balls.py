@@ -13,6 +13,7 @@ from riskfit.linalg import Array
 from riskfit.model.problem import Problem
 from riskfit.model.solution import Solution
 from riskfit.model.solve import frozen, solve
+from riskfit.penalties import Quadratic
 from riskfit.solvers.classes import for_every_class, tiled
 from riskfit.solvers.objective import Ask
 
@@ -47,12 +48,14 @@ def reference_strength(problem: Problem) -> float:
     if problem.penalty.l1_ratio:
         pull = strongest_pull(problem, problem.base.sums(Ask(problem.start)).gradient)
         return pull / problem.n / problem.penalty.l1_ratio or 1.0
-    return ridge_reference(problem, problem.sizes**2)
+    assert problem.ridge is not None
+    return ridge_reference(problem, problem.ridge)
 
 
-def ridge_reference(problem: Problem, shape: Array) -> float:
-    """The strength at which a quadratic penalty of this shape would halve a typical coefficient on its own."""
+def ridge_reference(problem: Problem, penalty: Quadratic) -> float:
+    """The strength at which this penalty would halve a typical coefficient on its own."""
     outputs = problem.base.outputs
+    shape = penalty.diagonal(problem.base.size // outputs, outputs)
     moments = problem.base.data.sum(lambda block: np.array([block.X.tdot(block.masses), block.X.squares(block.masses)]))
     mean, square = np.tile(moments, outputs) / problem.n
     curvature = _typical_curvature(problem)
@@ -68,7 +71,7 @@ def _typical_curvature(problem: Problem) -> float:
     model, data = problem.model, problem.base.data
     if model.loss.predicts_mean:
         total = data.sum(lambda block: model.local(block, problem.start).sizes()[1])
-        return total / problem.n / max(model.outputs, 1)
+        return total / problem.n / model.outputs
 
     def sizes(block: Block) -> Array:
         size = np.abs(model.local(block, problem.start).value)

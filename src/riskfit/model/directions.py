@@ -18,8 +18,8 @@ def null_directions_of(objective: Objective, free: Array, *, rotated: bool) -> A
         return None
 
     def grams(block: Block) -> tuple[Array, Array]:
-        sizes = np.tile(block.X.squares(block.masses), max(model.outputs, 1))
-        if model.outputs:
+        sizes = np.tile(block.X.squares(block.masses), model.outputs)
+        if model.is_vector:
             return model.local(block, np.zeros(len(sizes))).total_curvature(), sizes
         return block.X.gram(block.mass if block.limit is None else block.masses * (block.limit == 0)), sizes
 
@@ -36,7 +36,7 @@ def null_directions_of(objective: Objective, free: Array, *, rotated: bool) -> A
 
 def scaled_null_space(objective: Objective, directions: Array, start: Array) -> Array:
     """Added to the Hessian, these make every step and every covariance leave the separated rows where they are."""
-    outputs = max(objective.model.outputs, 1)
+    outputs = objective.model.outputs
 
     def sums(block: Block) -> tuple[Array, float, Array | None]:
         local, pulled = objective.model.local(replace(block, limit=None), start), None

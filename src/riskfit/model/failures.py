@@ -33,7 +33,7 @@ def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     terms = [group.term for group in design.groups if effects[group.start : group.stop].max() > 0.01 * effects.max()]
     named = listing(dict.fromkeys(terms)) or "the intercept"
     loss = problem.model.loss
-    separates = loss.limits is not None or loss.outcome != "number"
+    separates = loss.can_separate or loss.outcome.is_class
     cause = "The outcomes are separated by" if separates else "The risk keeps falling along"
     return NoOptimumError(
         f"{cause} {named}, so the coefficients have no finite estimate. "

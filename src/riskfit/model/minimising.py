@@ -8,9 +8,9 @@ import numpy as np
 
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array, Root
-from riskfit.losses.kinked import Kinked
 from riskfit.losses.stiffened import Stiffened
 from riskfit.model.kinks import minimise_kinked
+from riskfit.solvers.hessians import DenseHessian
 from riskfit.solvers.lasso import minimise_l1
 from riskfit.solvers.newton import newton
 from riskfit.solvers.objective import Ask, Objective, Sums
@@ -25,7 +25,7 @@ def minimise(
     objective: Objective, start: Array, known: Sums | None, pilot: Objective | None, tolerance: float
 ) -> Minimum:
     model = objective.model
-    if isinstance(model.loss, Kinked):
+    if not model.loss.smooth:
         return minimise_kinked(objective, start, known)
     if not model.convex:
         return _best_local_minimum(objective, start)
@@ -44,19 +44,21 @@ def _by_newton(
 ) -> Minimum:
     if objective.l1 is not None:
         return minimise_l1(objective, start, known, tolerance)
-    model, inverse = objective.model, None
+    model, factorised = objective.model, None
     if pilot is not None:
-        pilot = replace(pilot, l2=objective.l2)
+        pilot = replace(pilot, l2=objective.l2, l2_cross=objective.l2_cross)
         try:
-            start, _, inverse, *_ = minimise(pilot, start, None, None, 1e-5)
+            start, _, factorised, *_ = minimise(pilot, start, None, None, 1e-5)
         except NoOptimumError:
-            inverse = None  # a sample can be separated where the data is not
+            factorised = None  # a sample can be separated where the data is not
     elif known is not None and known.curvature is not None and objective.hessian_cost > 2:
-        inverse = objective.invert(known.hessian)
-    elif objective.hessian_cost >= 20 and not model.outputs and model.loss.limits is not None:
+        factorised = objective.factorise(known.hessian)
+    elif objective.hessian_cost >= 20 and not model.is_vector and model.loss.limits is not None:
         sizes = objective.data.sum(lambda block: block.X.squares(block.masses * model.local(block, start).curvature))
-        inverse = Root(np.diag((sizes + (0 if objective.l2 is None else objective.l2) + 1e-9 * sizes[0]) ** -0.5))
-    return run_alone(objective, newton(objective, start, inverse, tolerance=tolerance))
+        factorised = DenseHessian(
+            Root(np.diag((sizes + (0 if objective.l2 is None else objective.l2) + 1e-9 * sizes[0]) ** -0.5))
+        )
+    return run_alone(objective, newton(objective, start, factorised, tolerance=tolerance))
 
 
 def _from_afar(objective: Objective, start: Array, tolerance: float) -> Minimum:
@@ -71,7 +73,7 @@ def _from_afar(objective: Objective, start: Array, tolerance: float) -> Minimum:
         if objective.l1 is not None or objective.subspace is not None:
             raise
     sizes = objective.data.sum(lambda block: block.X.squares(block.masses))
-    sizes = np.sqrt(np.tile(np.where(sizes > 0, sizes, 1.0), max(model.outputs, 1)))
+    sizes = np.sqrt(np.tile(np.where(sizes > 0, sizes, 1.0), model.outputs))
     return run_alone(objective, trust_region(objective, theta, sizes=sizes))
 
 
@@ -87,16 +89,16 @@ def _least_squares(objective: Objective, start: Array) -> Minimum:
     """Solve from the Gram matrix. Where that could lose digits, or checking is cheap, correct it from the rows."""
     assert objective.expansion is not None
     origin, known = objective.expansion
-    inverse = objective.invert(known.curvature)
-    if inverse is None:
+    factorised = objective.factorise(known.curvature)
+    if factorised is None:
         raise NoOptimumError("The columns are too nearly collinear for this strength.")
-    theta = origin - inverse.solve(objective.gradient(known, origin))
+    theta = origin - factorised.solve(objective.gradient(known, origin))
     sums = objective.sums(Ask(theta))
-    inflation = (np.vecdot(inverse.root, inverse.root) * known.curvature.diagonal()).max()
+    inflation = (np.vecdot(factorised.root, factorised.root) * known.curvature.diagonal()).max()
     if objective.n * objective.size < 1e5 or inflation > 1e3 or sums.loss < 1e-5 * known.loss:
         exact = replace(objective, expansion=None)
-        theta, sums, *_ = run_alone(exact, newton(exact, theta, inverse))
-    return Minimum(theta, sums._replace(curvature=known.curvature), inverse)
+        theta, sums, *_ = run_alone(exact, newton(exact, theta, factorised))
+    return Minimum(theta, sums._replace(curvature=known.curvature), factorised)
 
 
 def _best_local_minimum(objective: Objective, start: Array) -> Minimum:

@@ -24,7 +24,7 @@ def null_directions(problem: Problem) -> Array | None:
     # A smooth term's columns are told apart by its own penalty, so they take no part.
     rough = np.zeros(chosen.width, bool)
     for group in problem.bound.design.groups:
-        rough[group.start : group.stop] = False if group.roughness is None else group.roughness > 0
+        rough[group.start : group.stop] = False if group.penalty is None else group.penalty > 0
     gram, kept = gram[np.ix_(~rough, ~rough)], np.isin(np.arange(chosen.width), chosen.kept)[~rough]
     found = null_vectors(gram, kept)
     found[np.abs(found) * np.sqrt(gram.diagonal())[:, None] < ROUNDING * kept[:, None]] = 0.0

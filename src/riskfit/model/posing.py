@@ -11,12 +11,10 @@ from riskfit.data.medians import typical_outcome
 from riskfit.data.table import Table
 from riskfit.errors import RiskfitError
 from riskfit.linalg import Array, smallest_pivot
-from riskfit.losses.kinked import Kinked
-from riskfit.losses.traced import Traced
 from riskfit.model.checks import check_outcome, check_rows, check_width
 from riskfit.model.coordinates import WELL_CONDITIONED, Coordinates, full_rank, row_space
 from riskfit.model.problem import Problem, model_rows
-from riskfit.penalties import Penalty
+from riskfit.penalties import Penalty, Quadratic
 from riskfit.solvers.model import Model
 from riskfit.solvers.objective import Objective
 from riskfit.terms.binding import Bound
@@ -32,40 +30,39 @@ def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
     if isinstance(design, ColumnsDesign):
         raw, size = model_rows(bound), len(design.names)
         check_rows(n, size)
-        coordinates = Coordinates.plain(1 if isinstance(model.loss, Traced) else size)
+        coordinates = Coordinates.plain(size // model.outputs)
         return Problem(bound, raw, coordinates, Objective(model, raw, n, size), np.array(design.start), penalty_n=n)
     check_width(bound, model, penalty)
     problem = _in_standardised_columns(bound, model, penalty)
     problem = _in_coordinates(problem, _of_full_rank(problem))
-    if penalty is not None and penalty.l1_ratio == 0 and penalty.strength != 0 and not problem.roughness:
+    if penalty is not None and penalty.l1_ratio == 0 and penalty.strength != 0 and not problem.smooths:
         return _in_row_space(problem) if bound.census.n_rows < 0.8 * len(design.names) else problem
     return problem
 
 
 def _objective(bound: Bound, model: Model, coordinates: Coordinates) -> Objective:
-    n, size = bound.census.n, coordinates.size * max(model.outputs, 1)
-    if not bound.data.in_memory or n * coordinates.size**2 < 2e6 or (bound.is_sparse and size <= 600):
+    n, size = bound.census.n, coordinates.size * model.outputs
+    if n * coordinates.size**2 < 2e6 or (bound.is_sparse and size <= 600):
         cost = 1.0
     else:
         cost = 1 + ((size / 300) ** 2 if bound.is_sparse else size / 12)
-    return Objective(model, coordinates.data(bound.data), n, size, hessian_cost=cost)
+    return Objective(model, coordinates.data(bound.data), n, size, hessian_cost=bound.data.relative_cost(cost))
 
 
 def _in_standardised_columns(bound: Bound, model: Model, penalty: Penalty | None) -> Problem:
-    design, census, outputs = bound.design, bound.census, max(model.outputs, 1)
+    design, census, outputs = bound.design, bound.census, model.outputs
     width, coordinates = len(design.names), _standardised(bound)
     base, start, pilot = _objective(bound, model, coordinates), _start(bound, model), None
-    samples = not isinstance(model.loss, Kinked) and not hasattr(bound.rows.source, "is_remote")
     if model.quadratic and (width <= min(census.n, MOST_EXPANDED) or penalty is None):
         base = base.expanded(start)
-    elif samples and census.n_rows > max(40_000, 400 * base.size):
+    elif model.loss.smooth and census.n_rows > max(40_000, 400 * base.size):
         pilot = _pilot(base, bound, coordinates)
-    roughness = tuple(
-        (group.term, np.tile(np.pad(group.roughness, (group.start, width - group.stop)), outputs))
+    smooths = tuple(
+        Quadratic(group.term, slice(group.start, group.stop), group.penalty)
         for group in design.groups
-        if group.roughness is not None
+        if group.penalty is not None
     )
-    problem = Problem(bound, bound.data, coordinates, base, start, roughness=roughness, penalty_n=census.n, pilot=pilot)
+    problem = Problem(bound, bound.data, coordinates, base, start, smooths=smooths, penalty_n=census.n, pilot=pilot)
     if penalty is None:
         return problem
     sizes = np.tile(_penalty_sizes(bound, coordinates, penalty), outputs)
@@ -88,7 +85,8 @@ def _standardised(bound: Bound) -> Coordinates:
 
 def _of_full_rank(problem: Problem) -> Coordinates:
     """Only columns that no penalty touches can be collinear. Any can be the intercept again, but for rounding."""
-    width, shapes = problem.coordinates.width, [own for _, own in problem.roughness]
+    width = problem.coordinates.width
+    shapes = [smooth.diagonal(width, problem.model.outputs) for smooth in problem.smooths]
     if problem.penalty is not None and problem.sizes is not None and problem.penalty.strength != 0:
         shapes.append(problem.sizes)
     free = np.flatnonzero(sum(shapes, np.zeros(problem.base.size))[:width] == 0)
@@ -112,9 +110,9 @@ def _in_coordinates(problem: Problem, chosen: Coordinates) -> Problem:
     start = problem.start[places]
     if chosen.rotation is not None:
         start = np.linalg.solve(chosen.rotation, start.reshape(-1, chosen.size).T).T.ravel()
-    roughness = tuple((term, own[places]) for term, own in problem.roughness)
+    smooths = tuple(smooth.restricted(chosen.kept) for smooth in problem.smooths)
     sizes = None if problem.sizes is None else problem.sizes[places]
-    return _moved(replace(problem, sizes=sizes, roughness=roughness), chosen, start)
+    return _moved(replace(problem, sizes=sizes, smooths=smooths), chosen, start)
 
 
 def _in_row_space(problem: Problem) -> Problem:
@@ -136,22 +134,19 @@ def _moved(problem: Problem, coordinates: Coordinates, start: Array) -> Problem:
 def _start(bound: Bound, model: Model) -> Array:
     """The intercept alone: near the outcome's mean, or its median for a loss that may resist wild values."""
     outcomes, classes, loss = bound.census.outcomes, bound.design.classes, model.loss
-    start = np.zeros((max(model.outputs, 1), len(bound.design.names)))
+    start = np.zeros((model.outputs, len(bound.design.names)))
     if outcomes is None or not bound.design.intercept:
         return start.ravel()
-    if classes is None and loss.link.name == "identity" and not loss.predicts_mean:
+    if classes is None and loss.link.has_units and not loss.predicts_mean:
         start[:, 0] = typical_outcome(bound.data, bound.census.n_rows).centre
         return start.ravel()
     if classes is not None and outcomes.tally is not None:
         shares = np.array([[outcomes.tally[label] for label in classes]]) / bound.census.mass
-        if isinstance(loss, Kinked):  # the mean of the two classes' kinks
-            start[:, 0] = shares @ loss.kink(np.array([0.0, 1.0])).at
-        else:
-            start[:, 0] = loss.link.of(shares if model.outputs else shares[0, 1])
+        start[:, 0] = loss.start(shares)
     else:
-        start[:, 0] = loss.link.of(outcomes.total / bound.census.mass)
+        start[:, 0] = loss.start(outcomes.total / bound.census.mass)
     if bound.has_offset:
-        start[:, 0] -= _typical_offset(bound, loss.link.name == "log")
+        start[:, 0] -= _typical_offset(bound, loss.link.multiplies)
     return start.ravel()
 
 
@@ -180,14 +175,17 @@ def _penalty_sizes(bound: Bound, coordinates: Coordinates, penalty: Penalty) -> 
     for columns in [range(design.intercept), *map(design.term_columns, penalty.free)]:
         sizes[list(columns)] = 0.0
     for group in design.groups:  # a smooth term has a penalty of its own
-        sizes[group.start : group.stop] *= group.roughness is None
+        sizes[group.start : group.stop] *= group.penalty is None
     return sizes
 
 
-def _pilot(base: Objective, bound: Bound, coordinates: Coordinates) -> Objective:
+def _pilot(base: Objective, bound: Bound, coordinates: Coordinates) -> Objective | None:
     n_rows = bound.census.n_rows
     share = max(10_000, 100 * base.size, min(n_rows / 25, 4e6 / base.size)) / n_rows
-    block = coordinates.data(bound.data.sample(share)).gather()
+    sample = bound.data.gather_sample(share)
+    if sample is None:
+        return None
+    block = coordinates.block(sample)
     scaled = replace(
         block, weight=(1.0 if block.weight is None else block.weight) * np.full(len(block), base.n / block.masses.sum())
     )

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from riskfit.data.blocks import Block, Dataset
+from riskfit.data.blocks import Dataset, View
 from riskfit.data.matrix import DenseMatrix
+from riskfit.data.units import Units
 from riskfit.errors import RiskfitError
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.losses.classification import Multinomial
 from riskfit.model.averaging import Averager
 from riskfit.model.coordinates import Coordinates
-from riskfit.penalties import Penalty
-from riskfit.solvers.model import CurveModel, Model
+from riskfit.model.curves import CurveModel
+from riskfit.penalties import Penalty, Quadratic
+from riskfit.solvers.model import Model
 from riskfit.solvers.objective import Objective
 from riskfit.terms.binding import Bound
 from riskfit.terms.design import Design
@@ -34,9 +35,8 @@ class Problem:
     start: Array
     penalty: Penalty | None = None
     sizes: Array | None = None  # what each entry of θ is multiplied by in the penalty; 0 if it is free
-    roughness: tuple[tuple[str, Array], ...] = ()  # each smooth term's penalty, at a strength of 1
     strength: float = 0.0
-    smoothing: tuple[float, ...] = ()
+    smooths: tuple[Quadratic, ...] = ()  # the terms' own penalties
     penalty_n: float = 0.0  # the penalty stays as it was when rows are left out
     partial: bool = False  # some rows are left out, so some directions of θ may be open
     pilot: Objective | None = None  # a sample, whose solution is a good start
@@ -50,22 +50,48 @@ class Problem:
     def n(self) -> float:
         return self.base.n
 
+    @property
+    def ridge(self) -> Quadratic | None:
+        """The quadratic part of the penalty."""
+        if self.penalty is None or self.sizes is None:
+            return None
+        size = len(self.sizes) // self.model.outputs
+        return Quadratic("ridge", slice(0, size), self.sizes[:size] ** 2, self.strength * (1 - self.penalty.l1_ratio))
+
+    @property
+    def smoothing(self) -> tuple[float, ...]:
+        """The strength of each of the `smooths`."""
+        return tuple(smooth.strength for smooth in self.smooths)
+
+    def with_smoothing(self, strengths: Iterable[float]) -> Problem:
+        smooths = (replace(own, strength=strength) for own, strength in zip(self.smooths, strengths, strict=True))
+        return replace(self, smooths=tuple(smooths))
+
     @cached_property
     def objective(self) -> Objective:
-        l1, l2 = np.zeros(self.base.size), np.zeros(self.base.size)
+        outputs, ridge = self.model.outputs, self.ridge
+        size = self.base.size // outputs
+        l1, l2, cross = np.zeros(self.base.size), np.zeros(self.base.size), None
         if self.penalty is not None and self.sizes is not None:
             l1 += self.strength * self.penalty.l1_ratio * self.sizes
-            l2 += self.strength * (1 - self.penalty.l1_ratio) * self.sizes**2
-        for (_, roughness), strength in zip(self.roughness, self.smoothing, strict=False):
-            l2 += strength * roughness
+        for quadratic in self.smooths if ridge is None else (ridge, *self.smooths):
+            l2 += quadratic.strength * quadratic.diagonal(size, outputs)
+            if quadratic.strength and not quadratic.is_diagonal:
+                own = self.penalty_n * quadratic.strength * quadratic.off_diagonal(size)
+                cross = own if cross is None else cross + own
+        if cross is not None and l1.any() and self.base.symmetric:
+            raise RiskfitError("A multinomial lasso cannot go with a term whose penalty joins its columns. Use ridge.")
         return replace(
-            self.base, l1=self.penalty_n * l1 if l1.any() else None, l2=self.penalty_n * l2 if l2.any() else None
+            self.base,
+            l1=self.penalty_n * l1 if l1.any() else None,
+            l2=self.penalty_n * l2 if l2.any() else None,
+            l2_cross=cross,
         )
 
     @property
     def in_columns(self) -> Objective:
         """The same objective as a function of β."""
-        coordinates, outputs = self.coordinates, max(self.model.outputs, 1)
+        coordinates, outputs = self.coordinates, self.model.outputs
 
         def spread(weights: Array | None, power: int) -> Array | None:
             if weights is None:
@@ -78,7 +104,12 @@ class Problem:
             return (full * coordinates.scale**power).ravel()
 
         l1, l2 = spread(self.objective.l1, 1), spread(self.objective.l2, 2)
-        return Objective(self.model, self.raw, self.n, outputs * coordinates.width, l1, l2)
+        cross = None
+        if self.objective.l2_cross is not None:
+            cross = np.zeros((coordinates.width, coordinates.width))
+            cross[np.ix_(coordinates.kept, coordinates.kept)] = self.objective.l2_cross
+            cross *= np.outer(coordinates.scale, coordinates.scale)
+        return Objective(self.model, self.raw, self.n, outputs * coordinates.width, l1, l2, cross)
 
     @cached_property
     def free(self) -> Array:
@@ -90,11 +121,17 @@ class Problem:
     def averager(self) -> Averager | None:
         return None if isinstance(self.bound.design, ColumnsDesign) else Averager(self.bound.design, self.coordinates)
 
-    def with_model(self, model: Model) -> Problem:
+    def under(self, loss: Loss) -> Problem:
+        """The same problem with another loss."""
+        model = replace(self.model, loss=loss)
         pilot = self.pilot and replace(self.pilot, model=model)
         return replace(self, base=replace(self.base, model=model, expansion=None), pilot=pilot)
 
-    def on_rows(self, view: Callable[[Block], Block]) -> Problem:
+    def units_within(self, units: Units | None) -> Units | None:
+        """The units of these rows, which may be only some."""
+        return units.within(self.raw) if units is not None and self.partial else units
+
+    def on_rows(self, view: View) -> Problem:
         """The same problem on the rows, with the counts, that a view leaves. Knots and scales stay as they were."""
         raw = self.raw.map(view)
         n = raw.sum(lambda block: block.masses.sum())
@@ -110,7 +147,7 @@ def model_of(loss: Loss, design: Design) -> Model:
         if design.curve is None:
             return Model(loss, len(design.names))
         return CurveModel(loss, design=design)
-    return Model(loss, loss.classes - 1 if isinstance(loss, Multinomial) else 0)
+    return Model(loss, loss.outputs)
 
 
 def model_rows(bound: Bound) -> Dataset:

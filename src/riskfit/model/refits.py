@@ -11,7 +11,6 @@ from riskfit.data.blocks import Block
 from riskfit.data.progress import track
 from riskfit.errors import NoOptimumError
 from riskfit.linalg import Array
-from riskfit.losses.kinked import Kinked
 from riskfit.model.solution import Solution
 from riskfit.model.solve import solve
 from riskfit.solvers.newton import newton
@@ -26,7 +25,7 @@ RARE_COLUMNS = 0.05  # to a row, beyond which rare columns that wait to enter be
 
 
 def shares_passes(solution: Solution) -> bool:
-    return solution.objective.l1 is None and not isinstance(solution.model.loss, Kinked)
+    return solution.objective.l1 is None and solution.model.loss.smooth
 
 
 def refit_cap(solution: Solution) -> int:
@@ -68,19 +67,6 @@ def without(keys: Array, *, drop: bool = False) -> Callable[[Block], Block]:
     return view
 
 
-def kernel_fails(solution: Solution) -> bool:
-    """Whether a kinked loss has too few rows beyond its kink, or too many on it, for a kernel to give its curvature."""
-    loss = solution.model.loss
-    if not isinstance(loss, Kinked):
-        return False
-    _, low, high = loss.kink(np.ones(1))
-    tail, df = (
-        float(np.minimum(-low, high)[0] / (high - low)[0]),
-        np.sum(solution.inverse.matrix * solution.sums.curvature),
-    )
-    return bool(df > 0.35 * solution.n or (0 < tail < 0.4 and solution.n * tail <= 1.501 * df))
-
-
 def _rare_columns_wait(solution: Solution) -> bool:
     """Whether many columns at 0 could enter when one row leaves. One step sees only the active columns."""
     problem = solution.problem
@@ -100,13 +86,13 @@ def is_crowded(solution: Solution) -> bool:
     """Whether so many columns would enter or leave an L1 fit that one step, which holds them, is far off."""
     if solution.objective.l1 is None:
         return False
-    active = np.sum(solution.inverse.matrix * solution.sums.curvature)
+    active = np.sum(solution.hessian.inverse * solution.sums.curvature)
     return bool(active > CROWDED * solution.n * solution.objective.outputs) or _rare_columns_wait(solution)
 
 
 def one_step_fails(solution: Solution) -> bool:
     """Whether one step is far off for most rows, so that all must be refitted."""
-    return is_crowded(solution) or kernel_fails(solution)
+    return is_crowded(solution) or solution.model.loss.one_step_fails(solution)
 
 
 def refit_groups(solution: Solution, rows: Block, groups: list[Array]) -> Array:
@@ -142,7 +128,7 @@ def refit_rows(solution: Solution, rows: Block, alone: Array) -> tuple[Array, Ar
 def _by_newton(solution: Solution, rows: Block) -> Array:
     etas = np.full_like(solution.model.eta(rows, solution.theta), np.nan)
     objective = replace(solution.objective, expansion=None)
-    guess = solution.inverse if objective.hessian_cost > 2 and not solution.model.quadratic else None
+    guess = solution.hessian if objective.hessian_cost > 2 and not solution.model.quadratic else None
     batch = max(1, min(200, MOST_TOGETHER // objective.size**2))
     for first in track(range(0, len(rows), batch), "Refitting"):
         keys = rows.keys[first : first + batch]

@@ -2,42 +2,68 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from riskfit.data.blocks import Dataset
+from riskfit.data.table import Table
+from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.losses.classification import Multinomial
-from riskfit.losses.deviances import NegativeBinomial
-from riskfit.losses.regression import Huber
-from riskfit.losses.written import Written
-from riskfit.model.huber_scale import with_huber_scale
-from riskfit.model.overdispersion import with_theta
 from riskfit.model.problem import Problem
-from riskfit.model.solution import Fitter, Solution
+from riskfit.model.solution import Solution
 from riskfit.terms.binding import Bound
 
-# An outcome this many times the median one shows nothing of a loss's shape, which its rounding would hide.
-WILD = 1e3
+SAMPLED_OUTCOMES = 64  # from each table
+
+# Solves a problem. Given a solution to start from it keeps that one's strengths, and otherwise it chooses them.
+Fitter = Callable[[Problem, Solution | None], Solution]
 
 
 def for_outcomes(loss: Loss, bound: Bound) -> Loss:
-    """What can be settled before any fit."""
-    if isinstance(loss, Multinomial):
-        return replace(loss, classes=len(bound.design.classes or ()))
-    if type(loss) is Written:
-        some = bound.rows.sum(lambda table: [bound.rows.outcome(table).numbers()[:64].copy()], bound.rows.others)
-        distinct = np.unique(np.concatenate(some))
-        distinct = distinct[np.abs(distinct) <= WILD * np.quantile(np.abs(distinct), 0.5, method="higher")]
-        return loss.examined(distinct[np.unique(np.linspace(0, len(distinct) - 1, 7).astype(int))])
-    return loss
+    """The loss with what can be settled before any fit."""
+
+    def some(table: Table) -> list[Array]:
+        return [bound.rows.outcome_columns(table)[0].numbers()[:SAMPLED_OUTCOMES].copy()]
+
+    return loss.for_outcomes(bound.design.classes, lambda: np.concatenate(bound.rows.sum(some, bound.rows.others)))
 
 
-def with_settings(problem: Problem, fit: Fitter) -> tuple[Problem, Solution | None]:
-    """The problem with its loss's settings learnt, and a solution to start from."""
-    loss = problem.model.loss
-    if isinstance(loss, Huber) and loss.threshold is None:
-        return with_huber_scale(problem, fit)
-    if isinstance(loss, NegativeBinomial) and loss.theta is None:
-        return with_theta(problem, fit)
-    return problem, None
+@dataclass
+class _Trial:
+    """A problem, as a loss sees it while it learns."""
+
+    problem: Problem
+    fitter: Fitter
+    last: Solution | None = None
+
+    @property
+    def data(self) -> Dataset:
+        return self.problem.raw
+
+    @property
+    def n_rows(self) -> int:
+        return self.problem.bound.census.n_rows
+
+    @property
+    def mean_outcome(self) -> float:
+        census = self.problem.bound.census
+        assert census.outcomes is not None
+        return census.outcomes.total / census.mass
+
+    @property
+    def chooses_strengths(self) -> bool:
+        penalty = self.problem.penalty
+        return bool(self.problem.smooths) or (penalty is not None and penalty.strength is None)
+
+    def fit(self, loss: Loss, *, afresh: bool) -> Solution:
+        self.last = self.fitter(self.problem.under(loss), None if afresh else self.last)
+        return self.last
+
+
+def with_settings(problem: Problem, fitter: Fitter) -> tuple[Problem, Solution | None]:
+    """The problem with its loss's settings learnt, and a solution to start from if that took any fits."""
+    trial = _Trial(problem, fitter)
+    loss = problem.model.loss.learn(trial)
+    return (problem if loss is problem.model.loss else problem.under(loss)), trial.last

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,19 +9,18 @@ import numpy as np
 
 from riskfit.data.blocks import Block, ByRow, Dataset
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Root, independent_columns, invert
+from riskfit.linalg import Array
 from riskfit.model.averaging import Averager
 from riskfit.model.coordinates import Coordinates
 from riskfit.model.problem import Problem
 from riskfit.model.separation.cells import Separation
 from riskfit.solvers.by_class import ByClass
-from riskfit.solvers.classes import contrasts, own_coefficients
+from riskfit.solvers.classes import own_coefficients
+from riskfit.solvers.hessians import ActiveSetHessian, ContrastHessian, Hessian
 from riskfit.solvers.local import Local
 from riskfit.solvers.model import Model
 from riskfit.solvers.objective import Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum
-
-COPY = 1e-9  # an active column with less than this share unexplained by the others is a copy, but for rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +54,18 @@ class Solution:
     def local(self, block: Block) -> Local:
         return self.model.local(block, self.theta)
 
+    def fitted(self, block: Block) -> Array:
+        """η for some of `data`."""
+        return self.model.eta(block, self.theta)
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.objective.l1 is not None or self.objective.l2 is not None
+
+    def penalised(self, hessian: Array) -> Array:
+        """A Hessian with the penalty's added."""
+        return self.objective.penalised(hessian)
+
     def working(self, raw: Block) -> Block:
         """Training rows in the design's own columns, as `data` has them."""
         block = self.coordinates.block(raw if self.separation is None else self.separation.limited(raw))
@@ -67,7 +77,7 @@ class Solution:
 
     @cached_property
     def sums(self) -> Sums:
-        if self.minimum.inverse is not None and self.minimum.sums.curvature is not None:
+        if self.minimum.hessian is not None and self.minimum.sums.curvature is not None:
             return self.minimum.sums
         if self.minimum.nearby is not None:
             (places, curvature), whole = self.minimum.nearby, self.problem.objective
@@ -78,19 +88,19 @@ class Solution:
         return self.objective.sums(Ask(self.theta, hessian=True))
 
     @cached_property
-    def inverse(self) -> Root:
-        """Of the observed Hessian, with the penalty's."""
-        return self.minimum.inverse or self._invert(self.sums.hessian)
+    def hessian(self) -> Hessian:
+        """The observed Hessian, with the penalty's."""
+        return self.minimum.hessian or self._factorised(self.sums.hessian)
 
     @cached_property
-    def leverage_inverse(self) -> Root:
-        """Of the Gauss-Newton curvature."""
-        return self.inverse if self.model.linear else self._invert(self.sums.curvature)
+    def gauss_newton(self) -> Hessian:
+        """Its Gauss-Newton part, from which leverages come."""
+        return self.hessian if self.model.linear else self._factorised(self.sums.curvature)
 
-    def _invert(self, hessian: Array) -> Root:
+    def _factorised(self, hessian: Array) -> Hessian:
         objective = self.objective
         if objective.l1 is None:
-            return _determined(objective.invert(hessian))
+            return _determined(objective.factorise(hessian))
         if not objective.symmetric:
             return _determined(_on_active_set(objective, self.theta, hessian))
         # The penalty sees every class's own coefficients, where θ holds their contrasts.
@@ -98,32 +108,18 @@ class Solution:
             own_coefficients(self.theta, objective.outputs, objective.l1, objective.l2),
             ByClass.of(objective),
         )
-        inverse = _determined(_on_active_set(by_class, own, by_class.widened_matrix(hessian)))
-        return Root(contrasts(inverse.root, objective.outputs))
+        inner = _determined(_on_active_set(by_class, own, by_class.widened_matrix(hessian)))
+        return ContrastHessian(inner, objective.outputs)
 
 
-def _determined(inverse: Root | None) -> Root:
-    if inverse is None:
+def _determined(hessian: Hessian | None) -> Hessian:
+    if hessian is None:
         raise NoOptimumError(
             "The risk is flat at its minimum, so the coefficients are not determined. Add a ridge penalty."
         )
-    return inverse
+    return hessian
 
 
-def _on_active_set(objective: Objective, theta: Array, hessian: Array) -> Root | None:
-    """The inverse for the coefficients that an L1 penalty leaves free to move. They can hold copies of a column."""
-    active = np.flatnonzero((theta != 0) | (objective.l1 == 0))
-    part = objective.penalised(hessian).take(active, axis=0).take(active, axis=1)
-    inverse = invert(part)
-    if inverse is None or (np.square(inverse.root.diagonal()) * part.diagonal() > 10 / COPY).any():
-        kept = independent_columns(part, COPY)
-        active, inverse = active[kept], invert(part[np.ix_(kept, kept)])
-    if inverse is None or len(active) == len(theta):
-        return inverse
-    root = np.zeros((len(theta), len(active)))
-    root[active] = inverse.root
-    return Root(root)
-
-
-# Solves a problem. Given a solution to start from it keeps that one's strengths, and otherwise it chooses them.
-Fitter = Callable[[Problem, Solution | None], Solution]
+def _on_active_set(objective: Objective, theta: Array, hessian: Array) -> Hessian | None:
+    """For the coefficients that an L1 penalty leaves free to move."""
+    return ActiveSetHessian.of(objective.penalised(hessian), np.flatnonzero((theta != 0) | (objective.l1 == 0)))

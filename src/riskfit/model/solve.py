@@ -10,7 +10,6 @@ import numpy as np
 
 from riskfit.data.blocks import Dataset
 from riskfit.errors import NoOptimumError
-from riskfit.losses.kinked import Hinge, Kinked
 from riskfit.model.directions import null_directions_of, scaled_null_space
 from riskfit.model.failures import explained
 from riskfit.model.kinks import smoothed
@@ -62,7 +61,7 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
             minimum = minimum._replace(nearby=None)
     except NoOptimumError as error:
         raise explained(problem, error) from None
-    if isinstance(problem.model.loss, Hinge) and problem.free.all() and minimum.sums.loss < 1e-7 * problem.n:
+    if problem.model.loss.zero_is_separation and problem.free.all() and minimum.sums.loss < 1e-7 * problem.n:
         raise explained(problem, Diverged(minimum.theta))
     if averager is not None and directions is not None:
         theta = averager.settle(minimum.theta[None], directions[None])[0]
@@ -75,7 +74,7 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
 
 def _can_diverge(objective: Objective) -> bool:
     """Whether the minimum could be at infinity, in a way that a linear programme can tell."""
-    return objective.model.convex and not objective.has_minimum and not isinstance(objective.model.loss, Kinked)
+    return objective.model.convex and not objective.has_minimum and objective.model.loss.smooth
 
 
 def _unless_separated(

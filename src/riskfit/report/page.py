@@ -14,7 +14,7 @@ import jinja2
 
 from riskfit.data.files.writing import atomic_path, check_writable
 from riskfit.errors import RiskfitError, counted, listing
-from riskfit.learners.fitted import State
+from riskfit.learners.fitted import Fitted
 from riskfit.report import plots, text
 from riskfit.terms.nonlinear import Nonlinear
 
@@ -39,11 +39,11 @@ def _or_none(compute: Callable[[], Any]) -> Any:
         return None
 
 
-def _certainty(fit: Any, state: State) -> str:
+def _certainty(fit: Any, state: Fitted) -> str:
     table = fit.table()
     slopes = table[table.index.get_level_values(-1) != "Intercept"]
     kept = ""
-    if state.estimator.selected:
+    if state.coefficients.selected:
         kept = f"The penalty kept {(slopes['estimate'] != 0).sum():,} of {counted(len(slopes), 'coefficient')}. "
     if table["low"].isna().all():
         return f"{kept}These rows give no interval for any coefficient."
@@ -60,8 +60,8 @@ def _certainty(fit: Any, state: State) -> str:
     )
 
 
-def _performance(fit: Any, state: State) -> str:
-    risk, constant, new = fit.risk(), state.optional("constant"), state.facts.new
+def _performance(fit: Any, state: Fitted) -> str:
+    risk, constant, new = fit.risk(), state.optional("constant"), state.new
     answer = (
         f"Expect a mean {fit.loss.title} of {text.figure(risk.value)} on a new {new} (95% interval "
         f"{text.between(risk.low, risk.high)}), "
@@ -70,7 +70,7 @@ def _performance(fit: Any, state: State) -> str:
     return answer if constant is None else f"{answer} A constant prediction would score {text.figure(constant)}."
 
 
-def _size(fit: Any, state: State) -> str:
+def _size(fit: Any, state: Fitted) -> str:
     spent = f"It spends {fit.effective_df:.1f} degrees of freedom on {counted(fit.n, 'row')}."
     if state.path is None:
         return (
@@ -88,11 +88,11 @@ def _image(figure: Any) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _call(state: State) -> str:
+def _call(state: Fitted) -> str:
     """Python that gives this fit."""
-    recipe, facts = state.recipe, state.facts
-    model, penalty, _ = state.winner
-    if not state.estimator.model.loss.predicts:
+    recipe = state.winner
+    model, penalty = recipe.model, recipe.penalty
+    if not state.loss.predicts:
         return "rf.minimize(your_function, data, start)"
     first = "X, y" if model is None else f"{model!r}, data"
     if isinstance(model, Nonlinear):
@@ -115,7 +115,7 @@ def _call(state: State) -> str:
             f"{name}={getattr(penalty, name)!r}" for name, value in usual.items() if getattr(penalty, name) != value
         ]
         options.append(f"penalty=rf.{penalty.name}({', '.join(parts)})")
-    roles = {role: role if name == f"({role})" else repr(name) for role, name in facts.roles.items()}
+    roles = {role: role if name == f"({role})" else repr(name) for role, name in state.roles.items()}
     if "cluster2" in roles:
         roles["cluster"] = f"[{roles['cluster']}, {roles.pop('cluster2')}]"
     others = {
@@ -129,25 +129,23 @@ def _call(state: State) -> str:
     ]
     return (
         f"rf.fit({first}, {', '.join(options)})"
-        + f"\n# the winner of rf.select among {len(recipe.candidates):,} candidates" * (facts.choice is not None)
+        + f"\n# the winner of rf.select among {len(state.candidates):,} candidates" * (state.choice is not None)
     )
 
 
-def write(fit: Any, state: State, path: str | os.PathLike[str], command: str | None) -> None:
+def write(fit: Any, state: Fitted, path: str | os.PathLike[str], command: str | None) -> None:
     check_writable(path)
     regret = fit.regret()
     advice = _or_none(lambda: regret.advice)
     drawings: dict[str, Any] = plots.PLOTS | {"regret": lambda fit, state: advice and plots.regret(fit, state, regret)}
-    kinds = [
-        kind for kind in CAPTIONS if kind not in ("influence", "calibration") or state.facts.n_rows <= MOST_ROWS_DRAWN
-    ]
+    kinds = [kind for kind in CAPTIONS if kind not in ("influence", "calibration") or state.n_rows <= MOST_ROWS_DRAWN]
     figures = {kind: figure for kind in kinds if (figure := _or_none(lambda kind=kind: drawings[kind](fit, state)))}  # type: ignore[misc]
     header, *coefficients = text.coefficient_rows(state, 0.95, everything=True)[0]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("riskfit.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = templates.get_template("page.html").render(
-        model=state.estimator.design.description,
+        model=state.design.description,
         fitted=" ".join(text.what_was_fitted(state)),
         answers=[
             ("How sure are we?", _certainty(fit, state)),
@@ -166,9 +164,9 @@ def write(fit: Any, state: State, path: str | os.PathLike[str], command: str | N
         header=header,
         coefficients=coefficients[:500],
         more=max(0, len(coefficients) - 500),
-        diagnostics=state.facts.diagnostics,
+        diagnostics=state.diagnostics,
         intervals=text.about_intervals(state),
-        facts=state.facts,
+        method=state,
         reference=advice and regret.reference,
         command=command or f"import riskfit as rf\n{_call(state)}",
         version=version("riskfit"),

@@ -13,7 +13,7 @@ from matplotlib.ticker import NullFormatter
 
 from riskfit.errors import RiskfitError, choice
 from riskfit.inference.effects import effect_grids, mid_range
-from riskfit.learners.fitted import State
+from riskfit.learners.fitted import Fitted
 from riskfit.report import text
 from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, intervals, label, literal, panels
 
@@ -22,11 +22,11 @@ MOST_EFFECTS = 8
 MOST_POINTS = 3000
 
 
-def _risk_name(state: State) -> str:
-    return f"mean {state.estimator.model.loss.title}"
+def _risk_name(state: Fitted) -> str:
+    return f"mean {state.loss.title}"
 
 
-def coefficients(fit: Any, state: State) -> Figure:
+def coefficients(fit: Any, state: Fitted) -> Figure:
     table = fit.table().dropna(subset="estimate")
     slopes = table[(table.index.get_level_values(-1) != "Intercept") & (table["estimate"] != 0)]
     table = slopes if len(slopes) else table
@@ -40,14 +40,12 @@ def coefficients(fit: Any, state: State) -> Figure:
         "Coefficients, with 95% intervals" + f" (the first {len(shown)} of {len(table):,})" * (len(shown) < len(table)),
         fontsize=11,
     )
-    axes.set_xlabel(
-        f"{'shrunken ' if state.facts.penalty else ''}estimate, in each column's own units (blue if clear of 0)"
-    )
+    axes.set_xlabel(f"{'shrunken ' if state.penalty else ''}estimate, in each column's own units (blue if clear of 0)")
     return figure
 
 
-def effects(fit: Any, state: State) -> Figure:
-    design = state.estimator.design
+def effects(fit: Any, state: Fitted) -> Figure:
+    design = state.design
     held, values = "at their medians", state.available("typical")
     if values is None:
         held, values = "mid-range", mid_range(design)
@@ -57,8 +55,8 @@ def effects(fit: Any, state: State) -> Figure:
     figure, panel = panels(len(grids), across=2, height=3.1)
     for axes, (name, grid) in zip(panel, grids, strict=True):
         axes.sharey(panel[0])
-        predicted = fit.predict(grid, "band", unseen="average", offset=0.0 if "offset" in state.facts.roles else None)
-        classes = state.estimator.classes[: len(COLOURS)]
+        predicted = fit.predict(grid, "band", unseen="average", offset=0.0 if "offset" in state.roles else None)
+        classes = state.coefficients.classes[: len(COLOURS)]
         x = pd.to_datetime(grid[name], unit="D") if name in design.dates and name in design.numeric else grid[name]
         for at, (own, colour) in enumerate(zip(classes or [None], cycle(COLOURS))):
             curve = predicted if own is None else predicted.xs(own, axis="columns", level="class")
@@ -80,15 +78,15 @@ def effects(fit: Any, state: State) -> Figure:
         outcome
         if design.classes is None
         else "probability"
-        if state.estimator.classes
-        else f"{outcome} = {literal(design.classes[-1], 20)}, {'score' if fit.loss.name == 'hinge' else 'probability'}",
+        if state.coefficients.classes
+        else f"{outcome} = {literal(design.classes[-1], 20)}, {'probability' if fit.loss.predicts_mean else 'score'}",
         fontsize=10,
     )
     figure.suptitle(f"Each input's effect, others {held} (95% simultaneous bands)", fontsize=11)
     return figure
 
 
-def risk(fit: Any, state: State) -> Figure:
+def risk(fit: Any, state: Fitted) -> Figure:
     new, constant = fit.risk(), state.optional("constant")
     rows = [
         ("training rows", state.summary("train"), np.nan, np.nan, GREY),
@@ -105,12 +103,12 @@ def risk(fit: Any, state: State) -> Figure:
     return figure
 
 
-def path(fit: Any, state: State) -> Figure:
+def path(fit: Any, state: Fitted) -> Figure:
     if state.path is None:
         raise RiskfitError("Only a tuned fit has a path. Leave the penalty's strength out, or use rf.select.")
-    points, searched = state.path.dropna(subset="loo"), state.facts.choice is not None
+    points, searched = state.path.dropna(subset="loo"), state.choice is not None
     figure, (axes,) = panels()
-    names = list(state.facts.choice or ())
+    names = list(state.choice or ())
     key = "strength" if not searched else names[0] if len(names) == 1 and points[names[0]].dtype.kind in "if" else "df"
     points, style = points.sort_values(key), "o" if key == "df" else "o-" if searched else "-"
     axes.plot(points[key], points["train"], style, color=GREY, markersize=4, label="training")
@@ -144,7 +142,7 @@ def path(fit: Any, state: State) -> Figure:
     return figure
 
 
-def regret(fit: Any, state: State, parts: Any = None) -> Figure:
+def regret(fit: Any, state: Fitted, parts: Any = None) -> Figure:
     parts = parts or fit.regret()
     own, found = parts.estimation, parts.approximation
     rows = [
@@ -170,7 +168,7 @@ def regret(fit: Any, state: State, parts: Any = None) -> Figure:
     return figure
 
 
-def learning_curve(fit: Any, state: State) -> Figure:
+def learning_curve(fit: Any, state: Fitted) -> Figure:
     curve = fit.learning_curve()
     curve = curve[np.isfinite(curve["high"])]
     figure, (axes,) = panels()
@@ -187,7 +185,7 @@ def learning_curve(fit: Any, state: State) -> Figure:
     return figure
 
 
-def calibration(fit: Any, state: State) -> Figure:
+def calibration(fit: Any, state: Fitted) -> Figure:
     curve = fit.calibration(int(np.clip(fit.n // 20, 3, 10)))
     figure, (axes,) = panels(height=4.2)
     ends = [curve["predicted"].min(), curve["predicted"].max()]
@@ -198,7 +196,7 @@ def calibration(fit: Any, state: State) -> Figure:
     return figure
 
 
-def influence(fit: Any, state: State) -> Figure:
+def influence(fit: Any, state: Fitted) -> Figure:
     rows = fit.rows().dropna(subset="loo_loss")
     rise = (rows["loo_loss"] - rows["loss"]).to_numpy()
     order = np.argsort(-rise)
@@ -218,7 +216,7 @@ def influence(fit: Any, state: State) -> Figure:
         axes,
         "Rows that the fit leans on, the top four named",
         "leverage",
-        f"rise in loss when the {state.facts.new} is left out",
+        f"rise in loss when the {state.new} is left out",
     )
     return figure
 
@@ -233,10 +231,10 @@ def comparison(table: pd.DataFrame, level: float) -> Figure:
     return figure
 
 
-PLOTS: dict[str, Callable[[Any, State], Figure]] = {
+PLOTS: dict[str, Callable[[Any, Fitted], Figure]] = {
     draw.__name__: draw for draw in (coefficients, effects, risk, path, regret, learning_curve, calibration, influence)
 }
 
 
-def plot(fit: Any, state: State, kind: str) -> Figure:
+def plot(fit: Any, state: Fitted, kind: str) -> Figure:
     return PLOTS[choice("kind of plot", kind, PLOTS)](fit, state)

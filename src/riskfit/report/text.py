@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from riskfit.errors import Diagnostic, counted, inert
-from riskfit.learners.fitted import State
+from riskfit.learners.fitted import Fitted
 
 MOST_SHOWN = 24
 _ROBUST = {
@@ -63,36 +63,36 @@ def wrapped(texts: Iterable[str], width: int, bullet: str = "") -> list[str]:
     return [line for text in texts for line in textwrap.wrap(inert(text), width, break_on_hyphens=False, **indents)]  # type: ignore[arg-type]
 
 
-def what_was_fitted(state: State) -> list[str]:
-    facts, design, loss = state.facts, state.estimator.design, state.estimator.model.loss
+def what_was_fitted(state: Fitted) -> list[str]:
+    design, loss = state.design, state.loss
     rows = (
-        counted(facts.n_rows, "row")
-        if facts.n_rows == facts.n_given
-        else f"{facts.n_rows:,} of {counted(facts.n_given, 'row')}"
+        counted(state.n_rows, "row")
+        if state.n_rows == state.n_given
+        else f"{state.n_rows:,} of {counted(state.n_given, 'row')}"
     )
     parts = [f"Fitted by {loss.describe()} loss on {rows}"]
-    parts += [f"standing for {facts.n:,.0f}"] * ("counts" in facts.roles)
-    parts += [f"in {counted(facts.clusters, 'cluster')}"] * bool(facts.clusters)
-    parts += ["with sampling weights"] * ("weights" in facts.roles)
+    parts += [f"standing for {state.n:,.0f}"] * ("counts" in state.roles)
+    parts += [f"in {counted(state.clusters, 'cluster')}"] * bool(state.clusters)
+    parts += ["with sampling weights"] * ("weights" in state.roles)
     lines = [", ".join(parts) + "."]
     if design.classes is not None:
-        two = not state.estimator.classes
+        two = not state.coefficients.classes
         lines.append(
             f"The event is {design.outcome_name} = {design.classes[-1]}."
             if two
             else f"Each class is set against {design.classes[0]}."
         )
-    if facts.penalty is not None:
-        lines.append(f"Penalty: {facts.penalty.removesuffix('()')}, at a strength of {figure(facts.strength or 0.0)}.")
-    if facts.choice is not None:
-        lines.append(f"Chosen: {', '.join(f'{name} = {value}' for name, value in facts.choice.items())}.")
-    if facts.penalty is not None or facts.smoothing:
-        lines.append(f"Effective degrees of freedom: {facts.df:.1f}.")
+    if state.penalty is not None:
+        lines.append(f"Penalty: {state.penalty.removesuffix('()')}, at a strength of {figure(state.strength or 0.0)}.")
+    if state.choice is not None:
+        lines.append(f"Chosen: {', '.join(f'{name} = {value}' for name, value in state.choice.items())}.")
+    if state.penalty is not None or state.smoothing:
+        lines.append(f"Effective degrees of freedom: {state.df:.1f}.")
     return lines
 
 
-def about_intervals(state: State) -> str:
-    kind, facts, inference = state.summary("covariance").kind, state.facts, state.inference()
+def about_intervals(state: Fitted) -> str:
+    kind, inference = state.summary("covariance").kind, state.inference()
     if inference.target is None:
         return (
             "There are no intervals: they need the model without its penalty. "
@@ -104,22 +104,22 @@ def about_intervals(state: State) -> str:
         sentences.append("They are for the shrunken coefficients. Load the model with data= for the true ones'.")
     elif inference.penalised:
         sentences.append("They and p are for the true coefficients, around the estimates without the penalty.")
-        if inference.target.estimator.null is not None:
+        if inference.target.coefficients.null is not None:
             sentences.append("A blank one is not identified alone, as a penalised factor's level is not: use test().")
-    if facts.smoothing:
+    if state.smoothing:
         sentences.append("For a smooth term they are for the curve as it is smoothed.")
-    if facts.searched > 1:
-        sentences.append(f"They allow for the search among {facts.searched:,} models.")
+    if state.searched > 1:
+        sentences.append(f"They allow for the search among {state.searched:,} models.")
     return " ".join(sentences)
 
 
-def coefficient_rows(state: State, level: float, *, everything: bool) -> tuple[list[list[str]], str]:
+def coefficient_rows(state: Fitted, level: float, *, everything: bool) -> tuple[list[list[str]], str]:
     """The table's cells, and what was left out of it."""
-    estimator, table = state.estimator, state.inference().table(level)
-    hidden = np.zeros(len(estimator.design.names), bool)
-    for group in estimator.design.groups:
-        hidden[group.start : group.stop] = group.roughness is not None
-    zeros = estimator.selected & (table["estimate"] == 0).to_numpy()
+    coefficients, table = state.coefficients, state.inference().table(level)
+    hidden = np.zeros(len(coefficients.design.names), bool)
+    for group in coefficients.design.groups:
+        hidden[group.start : group.stop] = group.penalty is not None
+    zeros = coefficients.selected & (table["estimate"] == 0).to_numpy()
     shown = table if everything else table[~(np.resize(hidden, len(table)) | zeros)].head(MOST_SHOWN)
     beside, heading = ("unshrunk", "unshrunk") if "unshrunk" in table else ("se", "std. error")
     rows = [["", "estimate", heading, f"{100 * level:g}% interval", "p"]]
@@ -138,10 +138,10 @@ def coefficient_rows(state: State, level: float, *, everything: bool) -> tuple[l
     return rows, f"... and {rest:,} more{of_them}; table() or --all shows them."
 
 
-def risk_rows(state: State, level: float) -> list[list[str]]:
-    risk, facts = state.optional("risk"), state.facts
+def risk_rows(state: Fitted, level: float) -> list[list[str]]:
+    risk = state.optional("risk")
     constant = state.available("constant")
-    new = f"on new {'data' if facts.new == 'row' else facts.new + 's'}"
+    new = f"on new {'data' if state.new == 'row' else state.new + 's'}"
     rows = [["on the training rows", figure(state.summary("train")), ""]]
     if risk is None:
         rows.append([new, "", f"unknown: {state.summaries['risk']}"])
@@ -151,19 +151,19 @@ def risk_rows(state: State, level: float) -> list[list[str]]:
             [
                 new,
                 figure(risk.value),
-                f"{100 * level:g}% interval {between(low, high)}" + ", allowing for the tuning" * facts.tuned,
+                f"{100 * level:g}% interval {between(low, high)}" + ", allowing for the tuning" * state.tuned,
             ]
         )
     return rows + ([] if constant is None else [["of a constant prediction", figure(constant), ""]])
 
 
-def printout(state: State, level: float, width: int, *, everything: bool) -> str:
+def printout(state: Fitted, level: float, width: int, *, everything: bool) -> str:
     rows, rest = coefficient_rows(state, level, everything=everything)
     risks = risk_rows(state, level)
     lines = [
         *wrapped(
             [
-                textwrap.shorten(state.estimator.design.description, 400, placeholder=" ..."),
+                textwrap.shorten(state.design.description, 400, placeholder=" ..."),
                 " ".join(what_was_fitted(state)),
             ],
             width,
@@ -172,13 +172,13 @@ def printout(state: State, level: float, width: int, *, everything: bool) -> str
         *aligned(rows),
         *wrapped([rest, about_intervals(state)], width),
         "",
-        f"Risk (mean {state.estimator.model.loss.title}; lower is better)",
+        f"Risk (mean {state.loss.title}; lower is better)",
         *(
             f"  {line}   {inert(row[2])}".rstrip()
             for line, row in zip(aligned([row[:2] for row in risks]), risks, strict=True)
         ),
     ]
-    return "\n".join(lines + notes(state.facts.diagnostics, width))
+    return "\n".join(lines + notes(state.diagnostics, width))
 
 
 def notes(diagnostics: Iterable[Diagnostic], width: int) -> list[str]:
@@ -210,18 +210,18 @@ def learning_curve(curve: pd.DataFrame, level: float) -> list[str]:
     return aligned([["rows", "risk", f"{100 * level:g}% interval"], *rows], left=0)
 
 
-def comparison(table: pd.DataFrame, states: Sequence[State], level: float) -> str:
+def comparison(table: pd.DataFrame, states: Sequence[Fitted], level: float) -> str:
     rows = [["", "risk", "difference", f"{100 * level:g}% interval", "verdict"]]
     for name, (risk, gap, low, high, verdict) in table.iterrows():
         best = verdict == "best"
         rows.append([str(name), figure(risk), "" if best else figure(gap), "" if best else between(low, high), verdict])
-    facts = states[0].facts
-    how = "on shared folds" if any(state.facts.tuned for state in states) else f"leaving each {facts.new} out"
-    if facts.new == "period":
+    first = states[0]
+    how = "on shared folds" if any(state.tuned for state in states) else f"leaving each {first.new} out"
+    if first.new == "period":
         how = "scoring each later period from the rows before it"
-    heading = f"Mean {states[0].estimator.model.loss.title} on new data, from {counted(facts.n_rows, 'row')}, {how}."
+    heading = f"Mean {states[0].loss.title} on new data, from {counted(first.n_rows, 'row')}, {how}."
     lines = [heading, "", *aligned(rows), f"The intervals allow for comparing {len(table)} models."]
-    return "\n".join(lines + notes((own for state in states for own in state.facts.diagnostics), 100))
+    return "\n".join(lines + notes((own for state in states for own in state.diagnostics), 100))
 
 
 def json_ready(value: Any) -> Any:
@@ -234,32 +234,32 @@ def json_ready(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-def as_data(state: State, level: float) -> dict[str, Any]:
-    facts, estimator, covariance = state.facts, state.estimator, state.summary("covariance")
+def as_data(state: Fitted, level: float) -> dict[str, Any]:
+    coefficients, covariance = state.coefficients, state.summary("covariance")
     risks = {
         name: {"value": state.summary(name), "low": None, "high": None}
-        for name in (["train"] if facts.tuned else ["train", "trace"])
+        for name in (["train"] if state.tuned else ["train", "trace"])
     }
-    risks["nested" if facts.tuned else "loo"] = vars(state.summary("risk").at(level))
+    risks["nested" if state.tuned else "loo"] = vars(state.summary("risk").at(level))
     if (constant := state.optional("constant")) is not None:
         risks["constant"] = {"value": constant, "low": None, "high": None}
     return json_ready(
         {
-            "model": estimator.design.description,
-            "loss": estimator.model.loss.describe(),
-            "classes": estimator.design.classes,
-            "n": round(facts.n),
-            "rows_given": facts.n_given,
-            "effective_df": facts.df,
+            "model": coefficients.design.description,
+            "loss": coefficients.model.loss.describe(),
+            "classes": coefficients.design.classes,
+            "n": round(state.n),
+            "rows_given": state.n_given,
+            "effective_df": state.df,
             "level": level,
             "covariance": covariance.kind,
             "coefficients": state.inference().table(level).to_dict("index"),
             "risk": risks,
-            "new": facts.new,
-            "penalty": facts.penalty,
-            "strength": facts.strength,
-            "choice": facts.choice,
+            "new": state.new,
+            "penalty": state.penalty,
+            "strength": state.strength,
+            "choice": state.choice,
             "path": None if state.path is None else state.path.to_dict("records"),
-            "diagnostics": [vars(own) for own in facts.diagnostics],
+            "diagnostics": [vars(own) for own in state.diagnostics],
         }
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from riskfit.evaluation.comparing import compare_analyses
+from riskfit.evaluation.comparing import comparison_table
 from riskfit.report import text
 from riskfit.result.fit import Fit
 from riskfit.runtime import quiet
@@ -23,7 +23,9 @@ class Comparison:
 
     @quiet
     def _compute(self, level: float) -> pd.DataFrame:
-        return compare_analyses({name: fit._state.rows("Comparing") for name, fit in self.fits.items()}, level)
+        return comparison_table(
+            {name: fit._state.rows("Comparing").evaluation for name, fit in self.fits.items()}, level
+        )
 
     def table(self, level: float | None = None) -> pd.DataFrame:
         """Best first: each model's risk, its difference from the best with an interval, and a verdict."""

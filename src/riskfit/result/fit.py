@@ -6,25 +6,24 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from riskfit.data.files.writing import write_frames
+from riskfit.data.pairing import joined
 from riskfit.errors import Diagnostic, RiskfitError, number
 from riskfit.evaluation import learning_curve as estimation
 from riskfit.evaluation.calibration import calibration_curve
-from riskfit.evaluation.comparing import check_comparable, common_loss, difference_interval, held_alike
 from riskfit.evaluation.learning_curve import RowsNeeded
 from riskfit.evaluation.metrics import measure
 from riskfit.evaluation.regret import Regret
-from riskfit.evaluation.subsampling import subsampled
 from riskfit.inference.criteria import hessian_and_scores
 from riskfit.inference.wald import Test
 from riskfit.intervals import Estimate
-from riskfit.learners.fitted import State
+from riskfit.learners.fitted import Fitted
+from riskfit.learners.reference import RicherModel
 from riskfit.losses.base import Loss
 from riskfit.report import text
-from riskfit.result import new_data, risks
+from riskfit.result import new_data, planning, risks
 from riskfit.runtime import quiet
 from riskfit.saving import format as persistence
 
@@ -37,32 +36,32 @@ Metric = str | Callable[[Any, Any], Any] | None
 class Fit:
     """How sure the estimates are, how well the model will do on new data, and what would make it do better."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: Fitted) -> None:
         self._state = state
 
     @property
     def coef(self) -> pd.Series:
-        estimator = self._state.estimator
-        return pd.Series(estimator.coefficients, estimator.index, name="estimate", copy=True)
+        estimator = self._state.coefficients
+        return pd.Series(estimator.values, estimator.index, name="estimate", copy=True)
 
     @property
     def n(self) -> int:
         """The rows used, with counts."""
-        return round(self._state.facts.n)
+        return round(self._state.n)
 
     @property
     def loss(self) -> Loss:
         """With any setting that was learnt, such as a negative binomial's theta."""
-        return self._state.estimator.model.loss
+        return self._state.loss
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
         """The outcome's labels. Of two, the last is the event."""
-        return self._state.estimator.design.classes
+        return self._state.design.classes
 
     @property
     def effective_df(self) -> float:
-        return self._state.facts.df
+        return self._state.df
 
     @property
     def aic(self) -> float:
@@ -78,22 +77,22 @@ class Fit:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        return list(self._state.facts.diagnostics)
+        return list(self._state.diagnostics)
 
     @property
     def strength(self) -> float | None:
         """The penalty's: given, tuned, or equivalent to a ball's radius."""
-        return self._state.facts.strength
+        return self._state.strength
 
     @property
     def smoothing(self) -> dict[str, float]:
         """The tuned strength of each `smooth` term."""
-        return dict(self._state.facts.smoothing)
+        return dict(self._state.smoothing)
 
     @property
     def choice(self) -> dict[str, Any] | None:
         """What `rf.select` chose."""
-        return None if self._state.facts.choice is None else dict(self._state.facts.choice)
+        return None if self._state.choice is None else dict(self._state.choice)
 
     @property
     def path(self) -> pd.DataFrame | None:
@@ -118,10 +117,10 @@ class Fit:
 
     @quiet
     def _matrix(self, which: int) -> pd.DataFrame:
-        estimator = self._state.estimator
-        aside = estimator.coefficients * 0
+        estimator = self._state.coefficients
+        aside = estimator.values * 0
         return pd.DataFrame(
-            hessian_and_scores(self._state.rows().solution)[which] + aside + aside[:, None],
+            hessian_and_scores(self._state.rows().regression.solution)[which] + aside + aside[:, None],
             estimator.index,
             estimator.index,
         )
@@ -129,7 +128,7 @@ class Fit:
     @quiet
     def cov(self, kind: str | None = None, *, lag: int | None = None) -> pd.DataFrame:
         """The coefficients' covariance: "HC0" to "HC3", "CR0" to "CR3", "EWC", "HAC" or "model"."""
-        return self._state.estimator.cov(self._state.covariance(kind, lag))
+        return self._state.coefficients.cov(self._state.covariance(kind, lag))
 
     @quiet
     def table(self, kind: str | None = None, level: float = 0.95, *, lag: int | None = None) -> pd.DataFrame:
@@ -168,7 +167,7 @@ class Fit:
         found = new_data.predictions(
             self._state, source, interval=interval, level=level, scale=scale, unseen=unseen, offset=offset
         )
-        return new_data.joined(source, [frame for _, frame in found])
+        return joined(source, [frame for _, frame in found])
 
     @quiet
     def risk(
@@ -206,13 +205,13 @@ class Fit:
     @quiet
     def calibration(self, bins: int = 10, level: float = 0.95) -> pd.DataFrame:
         """The calibration curve, from held-out predictions: predicted, observed, low, high and n."""
-        analysis = self._state.rows("The calibration curve")
-        return calibration_curve(analysis.held_out(analysis.units), self.loss, bins, level)
+        evaluation = self._state.rows("The calibration curve").evaluation
+        return calibration_curve(evaluation.held_out(evaluation.units), self.loss, bins, level)
 
     @quiet
     def rows(self) -> pd.DataFrame:
         """For each row used: loss, loo_loss, loo_prediction, leverage and refitted."""
-        return new_data.joined(self._state.rows("rows()").bound.rows.source, list(risks.row_frames(self._state)))
+        return joined(self._state.rows("rows()").sandwich.bound.rows.source, list(risks.row_frames(self._state)))
 
     @quiet
     def write_rows(self, path: str | os.PathLike[str]) -> None:
@@ -234,24 +233,12 @@ class Fit:
         elif not isinstance(reference, str | None) and not hasattr(reference, "get_params"):
             raise RiskfitError("The reference must be a formula, a fit or a scikit-learn estimator.")
         error, level = state.summary("estimation"), number("level", level, 0, 1)
-        return Regret(lambda: state.summary("risk"), error, lambda: state.rows("Approximation error"), reference, level)
+        return Regret(lambda: state.summary("risk"), error, RicherModel(state, reference), level)
 
     @quiet
     def learning_curve(self, sizes: Iterable[float] | float | None = None, level: float = 0.95) -> pd.DataFrame:
         """The risk with other numbers of rows: n, risk, low and high. By default, from half of today's to 16 times."""
-        risk, error = self._state.summary("risk"), self._state.summary("estimation")
-        if sizes is None:
-            half = (
-                self.n // 2 > 3 * error.df
-                and self._state.analysis is not None
-                and self._state.analysis.solution.data.in_memory
-            )
-            sizes = [self.n // 2] * half + [self.n * times for times in (1, 2, 4, 8, 16)]
-        curve = estimation.forecast(list(sizes) if isinstance(sizes, Iterable) else [sizes], risk, error, level)
-        for at in np.flatnonzero(curve["n"] < min(0.9 * self.n, estimation.FORMULA_FROM * error.df)):
-            analysis = self._state.rows("The risk with fewer rows")
-            curve.loc[at, ["risk", "low", "high"]] = subsampled(analysis, int(curve["n"][at]), risk, level)
-        return curve
+        return planning.learning_curve(self._state, sizes, level)
 
     @quiet
     def rows_needed(
@@ -276,10 +263,7 @@ class Fit:
             return state.summary("slope").rows(error, slope, level)
         if not isinstance(beat, Fit):
             raise RiskfitError("beat= takes the fit of a simpler model.")
-        pair = [beat._state.rows(), state.rows()]
-        check_comparable(dict(zip(("the simpler fit", "this fit"), pair, strict=True)))
-        difference = difference_interval(pair, held_alike(pair), common_loss([beat.loss, self.loss]), level)
-        return estimation.rows_to_win(error, beat._state.summary("estimation"), difference)
+        return planning.rows_to_beat(state, beat._state, level)
 
     @quiet
     def plot(self, kind: str = "coefficients") -> Figure:

@@ -11,25 +11,24 @@ import numpy as np
 import pandas as pd
 
 from riskfit.data.frames import is_frame
-from riskfit.data.table import MemorySource, Source, Table
+from riskfit.data.table import MemorySource, Source, Table, in_memory
 from riskfit.errors import RiskfitError, RiskfitWarning, choice, number
-from riskfit.evaluation.held_out import HeldOut, Piece
-from riskfit.inference.prediction import Predictor
-from riskfit.inference.unit_influence import units_of
-from riskfit.learners.fitted import State
+from riskfit.evaluation.held_out import HeldOut, Predictor
+from riskfit.inference.prediction import Predictions
+from riskfit.learners.fitted import Fitted
 from riskfit.learners.specification import source_of
 from riskfit.model.checks import check_outcome
 from riskfit.model.problem import model_rows
 from riskfit.terms.arrays import ArrayDesign
-from riskfit.terms.binding import FEWEST_CLUSTERS, FEWEST_TIMES, Request, bind
+from riskfit.terms.binding import FEWEST_CLUSTERS, FEWEST_TIMES, Request, bind, units_of
 
 UNSEEN = ("error", "average")
 
 
-def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
+def new_source(state: Fitted, data: Any, *, with_outcome: bool) -> Source:
     if state.transform is not None:
         data = (state.transform(data[0]), data[1]) if with_outcome else state.transform(data)
-    design, apart = state.estimator.design, state.recipe.candidates[0].model is None
+    design, apart = state.design, state.winner.model is None
     if not apart or (
         not with_outcome and not isinstance(design, ArrayDesign) and not isinstance(data, np.ndarray | list)
     ):
@@ -38,7 +37,7 @@ def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
         raise RiskfitError("This model was fitted from X and y, so its data is the pair (X, y).")
     X, y = data if with_outcome else (data, None)
     if isinstance(design, ArrayDesign):
-        if hasattr(X, "tables"):  # a file, from the command line
+        if isinstance(X, Source):  # a file, from the command line
             X = np.column_stack([X.head[name].numbers() for name in design.numeric])
         return source_of((X, y), apart=True, width=len(design.numeric))
     if not is_frame(X):
@@ -48,8 +47,8 @@ def new_source(state: State, data: Any, *, with_outcome: bool) -> Source:
     return source_of((X, y), apart=True)
 
 
-def _offset(state: State, given: Any) -> Any:
-    name = state.facts.roles.get("offset")
+def _offset(state: Fitted, given: Any) -> Any:
+    name = state.roles.get("offset")
     if given is None and name == "(offset)":
         raise RiskfitError("The model was fitted with offset=, so new rows need theirs too. Pass offset=.")
     if given is not None and name is None:
@@ -58,7 +57,7 @@ def _offset(state: State, given: Any) -> Any:
 
 
 def predictions(
-    state: State,
+    state: Fitted,
     source: Source,
     *,
     interval: str,
@@ -69,8 +68,8 @@ def predictions(
     also: Sequence[str] = (),
 ) -> Iterator[tuple[Table, pd.DataFrame]]:
     """Each table of the source, with its predictions."""
-    estimator, interval = state.estimator, choice("interval", interval, ["mean", "outcome", "band"])
-    if not estimator.model.loss.predicts:
+    coefficients, interval = state.coefficients, choice("interval", interval, ["mean", "outcome", "band"])
+    if not coefficients.model.loss.predicts:
         raise RiskfitError(
             "A fit from rf.minimize makes no predictions. Use derive() for a function of its parameters."
         )
@@ -80,18 +79,18 @@ def predictions(
     )
     if interval == "outcome" and on_link:
         raise RiskfitError('An interval for an outcome is on the outcome\'s scale. Use scale="response".')
-    request = Request(outcome="", offset=_offset(state, offset))
-    if not isinstance(source, MemorySource) and (interval == "band" or not isinstance(request.offset, str | None)):
-        raise RiskfitError("A band, or an offset given as an array, needs the new rows in memory.")
+    request = Request(outcome=None, offset=_offset(state, offset))
+    if interval == "band" or not isinstance(request.offset, str | None):
+        in_memory(source, "A band, or an offset given as an array, needs the new rows in memory.")
     noise = state.summary("noise") if interval == "outcome" else None
-    predictor = Predictor(state.inference(), number("level", level, 0, 1), on_link, noise)
+    predictor = Predictions(state.inference(), number("level", level, 0, 1), on_link, noise)
     warned = False
     for table in source.tables(
-        [*estimator.design.columns_read, *also, *[request.offset] * isinstance(request.offset, str)]
+        [*coefficients.design.columns_read, *also, *[request.offset] * isinstance(request.offset, str)]
     ):
         with np.errstate(all="ignore"):
-            bound = bind(estimator.design, MemorySource(table, source.notes), request, learn=False, unseen=unseen)
-            frame = predictor.frame(bound, band=interval == "band", seed=state.recipe.seed)
+            bound = bind(coefficients.design, MemorySource(table, source.notes), request, learn=False, unseen=unseen)
+            frame = predictor.frame(bound, band=interval == "band", seed=state.winner.seed)
         frame.attrs["diagnostics"] = list(bound.diagnostics)
         for diagnostic in () if warned else bound.diagnostics:
             warnings.warn(diagnostic.message, RiskfitWarning, stacklevel=4)
@@ -99,46 +98,35 @@ def predictions(
         yield table, frame
 
 
-def joined(source: Source, frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """The results for each table of a source as one frame, whose index says which row each is for."""
-    frame = frames[0] if len(frames) == 1 else pd.concat(frames or [pd.DataFrame()])
-    if getattr(source, "is_reordered", False) and not frame.index.is_unique:
-        raise RiskfitError(
-            "The Dask frame's rows come in another order each time, and its index does not tell them apart, so results "
-            "could not be matched to them. Call .set_index() with an ID, or .persist(), and pass that."
-        )
-    return frame
-
-
-def held_out(state: State, data: Any, *, unseen: str, offset: Any, weights: Any) -> HeldOut:
+def held_out(state: Fitted, data: Any, *, unseen: str, offset: Any, weights: Any) -> HeldOut:
     """Weights, counts, clusters and times that were columns in training are read from the new data, if it has them."""
-    estimator, source = state.estimator, new_source(state, data, with_outcome=True)
-    named = {
-        role: name for role, name in state.facts.roles.items() if role in ("weights", "counts") and name in source.head
-    }
-    if "counts" in state.facts.roles and "counts" not in named and state.facts.roles["counts"] != "(counts)":
-        source.head[state.facts.roles["counts"]]
+    coefficients, source = state.coefficients, new_source(state, data, with_outcome=True)
+    named = {role: name for role, name in state.roles.items() if role in ("weights", "counts") and name in source.head}
+    if "counts" in state.roles and "counts" not in named and state.roles["counts"] != "(counts)":
+        source.head[state.roles["counts"]]
     request = Request(
-        estimator.model.loss.outcome,
+        coefficients.model.loss.outcome,
         named.get("weights") if weights is None else weights,
         named.get("counts"),
         _offset(state, offset),
     )
     unseen = choice("way to treat unseen levels", unseen, UNSEEN)
-    bound = bind(estimator.design, source, _with_units(state, source, request), learn=False, unseen=unseen)
-    check_outcome(bound, estimator.model, training=False)
+    bound = bind(coefficients.design, source, _with_units(state, source, request), learn=False, unseen=unseen)
+    check_outcome(bound, coefficients.model, training=False)
     for diagnostic in bound.diagnostics:
         if diagnostic.code == "dropped":
             warnings.warn(f"In the held-out data, {diagnostic.message}", RiskfitWarning, stacklevel=4)
-    piece = Piece(model_rows(bound), lambda raw: estimator.model.eta(estimator.working(raw), estimator.theta))
-    units = units_of(bound, state.recipe.lag)
-    return HeldOut([piece]) if units is None else units.held_out([piece])
+    piece = Predictor(
+        model_rows(bound), lambda raw: coefficients.model.eta(coefficients.working(raw), coefficients.theta)
+    )
+    units = units_of(bound, state.winner.lag)
+    return HeldOut.of([piece], units)
 
 
-def _with_units(state: State, source: Source, request: Request) -> Request:
+def _with_units(state: Fitted, source: Source, request: Request) -> Request:
     """Held-out rows depend on each other as the training rows did. Too few clusters or times count as rows."""
     for role, fewest in (("cluster", FEWEST_CLUSTERS), ("time", FEWEST_TIMES)):
-        name = state.facts.roles.get(role)
+        name = state.roles.get(role)
         if name is not None and name in source.head and _has_several(source, name, fewest, role):
             return replace(request, cluster=name) if role == "cluster" else replace(request, time=name)
     return request
@@ -151,6 +139,6 @@ def _has_several(source: Source, name: str, fewest: int, role: str) -> bool:
 
     if len(source.sum(some, [name]) or ()) < fewest:
         return False
-    if role == "time" and not isinstance(source, MemorySource):
-        raise RiskfitError("A model with time= needs its held-out data in memory. Read it with rf.read first.")
+    if role == "time":
+        in_memory(source, "A model with time= needs its held-out data in memory. Read it with rf.read first.")
     return True

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 
+from riskfit.data.blocks import View
 from riskfit.data.table import Source
 from riskfit.errors import RiskfitError
-from riskfit.evaluation.resampling import Refit, View
+from riskfit.evaluation.evaluation import Evaluation
+from riskfit.evaluation.held_out import Predictor
+from riskfit.evaluation.learner import Learner
 from riskfit.inference.row_influence import fingerprint, fingerprint_of
-from riskfit.learners.fitted import State
-from riskfit.learners.regression import Analysis
-from riskfit.learners.specification import request_of, run
+from riskfit.inference.sandwich import Sandwich
+from riskfit.learners.fitted import Attached, Fitted
+from riskfit.learners.regression import Regression
+from riskfit.learners.search import Selection
+from riskfit.learners.training import train, train_search
 from riskfit.linalg import Array
-from riskfit.losses.kinked import Kinked
 from riskfit.model.balls import solve_in_ball
 from riskfit.model.coordinates import Coordinates
 from riskfit.model.posing import pose
@@ -28,38 +32,45 @@ from riskfit.terms.binding import bind
 SAME_ROWS = 1e-7  # the share by which a sum over the rows may differ between machines and storages
 
 
+class _SavedSelection(Selection):
+    """The winner is the saved one. The search is set up again only if its folds are needed."""
+
+    def __init__(self, winner: Learner, state: Fitted, source: Source) -> None:
+        super().__init__(winner)
+        self._state, self._source = state, source
+
+    @cached_property
+    def _search(self) -> Learner:
+        state = self._state
+        if state.rule is None:
+            return train(state.winner, self._source).learner
+        return train_search(state.candidates, state.rule, self._source).learner
+
+    def fit(self, view: View) -> Predictor:
+        return self._search.fit(view)
+
+
 @quiet
-def attached(state: State, source: Source, name: str) -> State:
-    """The state with an analysis of its saved solution. `name` is the model's, for a message."""
-    estimator, recipe = state.estimator, state.recipe
-    bound = bind(estimator.design, source, request_of(recipe), learn=False)
+def attached(state: Fitted, source: Source, name: str) -> Fitted:
+    """The state with the training rows, at its saved solution. `name` is the model's, for a message."""
+    coefficients, winner = state.coefficients, state.winner
+    bound = bind(coefficients.design, source, winner.reading, learn=False)
     # All but the first sum are of the rows alone.
-    if not _agrees(bound.data.sum(lambda raw: fingerprint(raw, raw.y))[1:], state.facts.fingerprint[1:]):
+    if not _agrees(bound.data.sum(lambda raw: fingerprint(raw, raw.y))[1:], state.fingerprint[1:]):
         raise _other_data(name)
-    problem = pose(bound, estimator.model, state.winner.penalty)
-    strength = 0.0 if problem.penalty is None else state.facts.strength or 0.0
-    problem = replace(problem, strength=strength, smoothing=tuple(state.facts.smoothing.values()))
-
-    @cache
-    def repeated() -> Refit:
-        found = run(recipe, source).analysis.search
-        assert found is not None
-        return found
-
-    def search(view: View) -> Solution:
-        return repeated()(view)
-
-    analysis = Analysis(
-        _saved_solution(problem, state, name), recipe.lag, recipe.seed, search if state.facts.tuned else None
-    )
-    return replace(state, analysis=analysis)
+    problem = pose(bound, coefficients.model, state.winner.penalty)
+    strength = 0.0 if problem.penalty is None else state.strength or 0.0
+    problem = replace(problem, strength=strength).with_smoothing(state.smoothing.values())
+    regression = Regression(Sandwich(_saved_solution(problem, state, name), winner.lag, refits=not state.tuned))
+    learner = _SavedSelection(regression, state, source) if state.tuned else regression
+    return replace(state, attached=Attached(Evaluation(learner, winner.seed), regression))
 
 
-def _saved_solution(problem: Problem, state: State, name: str) -> Solution:
+def _saved_solution(problem: Problem, state: Fitted, name: str) -> Solution:
     """The solver starts at the saved coefficients, and supplies what a file does not hold, such as subgradients."""
-    estimator = state.estimator
-    beta = np.nan_to_num(estimator.coefficients)
-    if not isinstance(problem.model.loss, Kinked):
+    coefficients = state.coefficients
+    beta = np.nan_to_num(coefficients.values)
+    if problem.model.loss.smooth:
         solution = solve(replace(problem, start=_theta_of(problem.coordinates, beta), pilot=None))
     elif problem.penalty is not None and problem.penalty.radius:  # there are many solutions at a ball's strength
         solution = solve_in_ball(problem, problem.penalty.radius)
@@ -69,7 +80,7 @@ def _saved_solution(problem: Problem, state: State, name: str) -> Solution:
     saved = replace(solution, theta=_theta_of(solution.coordinates, beta))
     # `assess` keeps another library's coefficients, but the sums of the exact solution.
     for own in (saved, solution):
-        if _agrees(fingerprint_of(own), state.facts.fingerprint):
+        if _agrees(fingerprint_of(own), state.fingerprint):
             return own
     raise _other_data(name)
 

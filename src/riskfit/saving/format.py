@@ -21,14 +21,18 @@ from riskfit.data.summing import Span
 from riskfit.errors import Diagnostic, RiskfitError
 from riskfit.evaluation.learning_curve import EstimationError
 from riskfit.evaluation.noise import Noise
-from riskfit.inference.coefficients import Estimator
+from riskfit.expressions.evaluation import check
+from riskfit.expressions.parsing import read
+from riskfit.inference.coefficients import Coefficients
 from riskfit.inference.covariance import Covariance
 from riskfit.inference.degrees import Concentration, ContrastDf, SandwichMoments
 from riskfit.intervals import MeanEstimate
-from riskfit.learners.fitted import SUMMARIES, Facts, State, Unshrunk
+from riskfit.learners.fitted import SUMMARIES, Fitted, Unshrunk
 from riskfit.learners.slope import SlopeForecast
-from riskfit.learners.specification import Candidate, Recipe
-from riskfit.losses import loss_from_json
+from riskfit.learners.specification import Specification
+from riskfit.losses import catalogue as catalogue  # registers riskfit's own losses
+from riskfit.losses.base import Loss
+from riskfit.losses.outcomes import Outcome
 from riskfit.model.coordinates import Coordinates
 from riskfit.model.problem import model_of
 from riskfit.penalties import Penalty
@@ -42,46 +46,50 @@ from riskfit.terms.nonlinear import ColumnsDesign, Nonlinear
 
 FORMAT, VERSION = "riskfit model", 3
 
+_FACTS = (
+    *("n", "n_rows", "n_given", "df", "roles", "clusters", "new", "tuned", "penalty", "strength", "smoothing"),
+    *("choice", "diagnostics", "fingerprint", "searched"),
+)
 _DESIGNS: dict[str, type[Design]] = {kind.kind: kind for kind in (FormulaDesign, ArrayDesign, ColumnsDesign)}
 
 
-def save(state: State, path: str | os.PathLike[str]) -> None:
+def save(state: Fitted, path: str | os.PathLike[str]) -> None:
     text = to_text(state)
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 
-def load(path: str | os.PathLike[str]) -> State:
+def load(path: str | os.PathLike[str]) -> Fitted:
     try:
         return from_text(Path(path).expanduser().read_bytes(), str(path))
     except OSError as error:
         raise RiskfitError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def to_text(state: State) -> str:
+def to_text(state: Fitted) -> str:
     if state.is_pipeline:
         raise RiskfitError(
             "A pipeline's earlier steps are code, which a saved model cannot hold. Assess its last step alone."
         )
-    if state.analysis is not None:
+    if state.attached is not None:
         for name in SUMMARIES:
             state.optional(name)
-    estimator, summaries = state.estimator, dict(state.summaries)
+    coefficients, summaries = state.coefficients, dict(state.summaries)
     if isinstance(summaries.get("unshrunk"), Unshrunk):
         twin, covariance = summaries["unshrunk"]
         summaries["unshrunk"] = _solution_json(twin) | {"covariance": covariance}
     saved = {
         "format": FORMAT,
         "version": VERSION,
-        "design": _design_json(estimator.design),
-        "loss": {"name": estimator.model.loss.name, "settings": estimator.model.loss.settings()},
-        **_solution_json(estimator),
-        "facts": state.facts,
+        "design": _design_json(coefficients.design),
+        "loss": coefficients.model.loss.to_json(),
+        **_solution_json(coefficients),
+        "facts": {name: getattr(state, name) for name in _FACTS},
         "path": None if state.path is None else state.path.to_dict("list"),
         "summaries": {
             name: {"refused": str(own)} if isinstance(own, RiskfitError) else own for name, own in summaries.items()
         },
-        "recipe": _recipe_json(state.recipe),
+        "recipe": _recipe_json(state),
     }
     text = json.dumps(_plain(saved), allow_nan=False)
     return f'{text[:-1]}, "sha256": "{_digest(text)}"}}\n'
@@ -108,7 +116,7 @@ def reading(name: str) -> Iterator[None]:
         raise RiskfitError(f"Cannot load {name} as a model: {cause}.") from None
 
 
-def from_text(text: str | bytes, name: str) -> State:
+def from_text(text: str | bytes, name: str) -> Fitted:
     with reading(name):
         saved = json.loads(text, object_hook=_revived)
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
@@ -153,14 +161,15 @@ def _revived(found: dict[str, Any]) -> Any:
     return float(found["$number"]) if "$number" in found else {key.removeprefix("$"): own for key, own in found.items()}
 
 
-def _solution_json(estimator: Estimator) -> dict[str, Any]:
+def _solution_json(coefficients: Coefficients) -> dict[str, Any]:
     return {
-        name: getattr(estimator, name) for name in ("coordinates", "theta", "aside", "selected", "null", "empty_cells")
+        name: getattr(coefficients, name)
+        for name in ("coordinates", "theta", "aside", "selected", "null", "empty_cells")
     }
 
 
-def _estimator(saved: dict[str, Any], design: Design, model: Model) -> Estimator:
-    found = Estimator(
+def _coefficients(saved: dict[str, Any], design: Design, model: Model) -> Coefficients:
+    found = Coefficients(
         design, model, Coordinates(**saved["coordinates"]), saved["theta"], saved["aside"], bool(saved["selected"])
     )
     return replace(found, null=saved["null"], empty_cells=saved["empty_cells"] and tuple(saved["empty_cells"]))
@@ -171,13 +180,13 @@ def _covariance(saved: dict[str, Any]) -> Covariance:
     return replace(Covariance(**saved), concentration=bound and Concentration(**bound))
 
 
-def _summary(name: str, saved: Any, estimator: Estimator) -> Any:
+def _summary(name: str, saved: Any, coefficients: Coefficients) -> Any:
     if isinstance(saved, dict) and "refused" in saved:
         return RiskfitError(str(saved["refused"]))
     readers: dict[str, Callable[[], Any]] = {
         "covariance": lambda: _covariance(saved),
         "unshrunk": lambda: Unshrunk(
-            _estimator(saved, estimator.design, estimator.model), _covariance(saved["covariance"])
+            _coefficients(saved, coefficients.design, coefficients.model), _covariance(saved["covariance"])
         ),
         "contrast_df": lambda: ContrastDf(
             saved["moments"] and SandwichMoments(**saved["moments"]), dict(saved["terms"])
@@ -187,7 +196,7 @@ def _summary(name: str, saved: Any, estimator: Estimator) -> Any:
         "slope": lambda: SlopeForecast(**saved),
         "criteria": lambda: {criterion: float(saved[criterion]) for criterion in ("aic", "bic", "tic")},
         "noise": lambda: Noise(**saved),
-        "typical": lambda: saved.reshape(len(estimator.design.numeric)),
+        "typical": lambda: saved.reshape(len(coefficients.design.numeric)),
     }
     return readers[name]() if name in readers else float(saved)
 
@@ -199,13 +208,13 @@ def _design_json(design: Design) -> dict[str, Any]:
     return {"kind": design.kind, "common": common, "own": design.own_json()}
 
 
-def _design(saved: dict[str, Any]) -> Design:
+def _design(saved: dict[str, Any], outcome: Outcome) -> Design:
     kind, common = _DESIGNS[saved["kind"]], dict(saved["common"])
     common |= {name: tuple(map(str, common[name])) for name in ("numeric", "labelled", "dates")}
     common |= {
         "description": str(common["description"]),
         "intercept": bool(common["intercept"]),
-        "response": expressions.parse(common["response"]),
+        "response": _response(common["response"], outcome),
         "offsets": tuple(map(expressions.parse, common["offsets"])),
         "classes": common["classes"] and tuple(common["classes"]),
         "fills": dict(common["fills"]),
@@ -215,7 +224,14 @@ def _design(saved: dict[str, Any]) -> Design:
     return kind(**common, **kind.own_fields(saved["own"]))
 
 
-def _recipe_json(recipe: Recipe) -> dict[str, Any]:
+def _response(text: str, outcome: Outcome) -> expressions.Node:
+    response = read(text)
+    for part in outcome.parts(response):
+        check(part)
+    return response
+
+
+def _recipe_json(state: Fitted) -> dict[str, Any]:
     """Enough to fit again, when `load` is given the data."""
     candidates = [
         {
@@ -223,44 +239,46 @@ def _recipe_json(recipe: Recipe) -> dict[str, Any]:
             "penalty": own.penalty,
             "choice": dict(own.choice),
         }
-        for own in recipe.candidates
+        for own in state.candidates
     ]
-    loss = {"name": recipe.loss.name, "settings": recipe.loss.settings()}
-    options = {name: getattr(recipe, name) for name in ("intercept", "lag", "seed", "rule")}
+    common = state.candidates[0]
     return {
         "candidates": candidates,
-        "loss": loss,
-        "missing": recipe.request.missing,
-        "shared": recipe.request.shared,
-        "options": options,
+        "loss": common.loss.to_json(),
+        "missing": common.request.missing,
+        "shared": common.request.shared,
+        "options": {"intercept": common.intercept, "lag": common.lag, "seed": common.seed, "rule": state.rule},
     }
 
 
-def _recipe(saved: dict[str, Any]) -> Recipe:
-    candidates = [
-        Candidate(
-            Nonlinear(**own["model"]) if isinstance(own["model"], dict) else own["model"],
-            own["penalty"] and Penalty(**own["penalty"] | {"free": tuple(own["penalty"]["free"])}),
-            own["choice"],
+def _candidates(saved: dict[str, Any]) -> list[Specification]:
+    loss, options = Loss.from_json(saved["loss"]), saved["options"]
+    request = Request(missing=saved["missing"], shared=tuple(saved["shared"]))
+    common = Specification(None, loss, None, request, options["intercept"], options["lag"], options["seed"])
+    return [
+        replace(
+            common,
+            model=Nonlinear(**own["model"]) if isinstance(own["model"], dict) else own["model"],
+            penalty=own["penalty"] and Penalty(**own["penalty"] | {"free": tuple(own["penalty"]["free"])}),
+            choice=own["choice"],
         )
         for own in saved["candidates"]
     ]
-    request = Request(missing=saved["missing"], shared=tuple(saved["shared"]))
-    return Recipe(candidates, loss_from_json(**saved["loss"]), request, **saved["options"])
 
 
-def _state(saved: dict[str, Any]) -> State:
-    design = _design(saved["design"])
-    model = model_of(loss_from_json(**saved["loss"]), design)
-    estimator = _estimator(saved, design, model)
-    facts = Facts(**saved["facts"])
-    facts = replace(
-        facts,
-        diagnostics=tuple(Diagnostic(str(own["code"]), str(own["message"])) for own in saved["facts"]["diagnostics"]),
-    )
-    summaries = {name: _summary(name, own, estimator) for name, own in saved["summaries"].items() if name in SUMMARIES}
+def _state(saved: dict[str, Any]) -> Fitted:
+    loss = Loss.from_json(saved["loss"])
+    design = _design(saved["design"], loss.outcome)
+    model = model_of(loss, design)
+    coefficients = _coefficients(saved, design, model)
+    facts = {name: saved["facts"][name] for name in _FACTS}
+    facts["diagnostics"] = tuple(Diagnostic(str(own["code"]), str(own["message"])) for own in facts["diagnostics"])
+    summaries = {
+        name: _summary(name, own, coefficients) for name, own in saved["summaries"].items() if name in SUMMARIES
+    }
     path = None if saved["path"] is None else pd.DataFrame(saved["path"])
-    return State(_recipe(saved["recipe"]), estimator, facts, path, summaries)
+    candidates, rule = _candidates(saved["recipe"]), saved["recipe"]["options"]["rule"]
+    return Fitted(candidates=candidates, rule=rule, coefficients=coefficients, path=path, summaries=summaries, **facts)
 
 
 def _digest(text: str | bytes) -> str:

@@ -24,7 +24,18 @@ def _from_version_2(saved: dict[str, Any]) -> dict[str, Any]:
     for covariance in (summaries["covariance"], summaries.get("unshrunk", {}).get("covariance")):
         if covariance is not None:
             covariance["non_estimable"] = covariance.pop("blind")
+    own = saved["design"]["own"]
+    if "atoms" in own:
+        own["interactions"], own["terms"] = own["terms"], [_term(atom) for atom in own.pop("atoms")]
     return saved
+
+
+def _term(atom: dict[str, Any]) -> dict[str, Any]:
+    """One record served every kind of term, which its fields told apart."""
+    own = atom["basis"] or {"kind": "number", "fields": {}}
+    if atom["levels"]:
+        own = {"kind": "factor", "fields": {"order": atom["levels"], "shares": atom["shares"]}}
+    return own | {"label": atom["label"], "trees": atom["trees"]}
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:

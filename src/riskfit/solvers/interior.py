@@ -6,7 +6,7 @@ more row for each coefficient.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -63,8 +63,7 @@ class Programme(NamedTuple):
 
 
 def solve_kinked(objective: Objective, theta: Array) -> Minimum:
-    loss, block = objective.model.loss, objective.data.gather()
-    assert isinstance(loss, Kinked)
+    loss, block = cast(Kinked, objective.model.loss), objective.data.gather()
     at, low, high = loss.kink(block.y)
     at = at if block.offset is None else at - block.offset
     whole = Programme(block.X, np.empty((0, objective.size)), at, low, high, block.masses)
@@ -145,7 +144,6 @@ def _scales(rows: Programme, residual: Array) -> tuple[float, float]:
 
 def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float) -> tuple[Array, Array, float]:
     mass, width = rows.mass, rows.high - rows.low
-    l2 = 0.0 if objective.l2 is None else objective.l2
     residual = rows.at - rows.dot(theta)
     typical, wild = _scales(rows, residual)
     inside = max(typical, mass @ np.abs(residual) / mass.sum()) / 4
@@ -156,7 +154,7 @@ def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float
     for _ in range(MOST_STEPS):
         slack = mass @ (over * below + under * above)
         value = mass @ (np.minimum(over, wild) * rows.high - np.minimum(under, wild) * rows.low)
-        value += np.sum(l2 * theta * theta) / 2
+        value += np.sum(objective.ridge_gradient(theta) * theta) / 2
         if slack <= gap * value + rounding and infeasible < 1e3 * gap:
             return theta, rows.low + above, typical
         if slack > WILD * value:  # θ may have been far off, and the updated residuals keep the rounding of that
@@ -165,7 +163,7 @@ def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float
         ease = 1 / (per_over + per_under)
         weights = mass * ease
         inverse = rows.invert(objective, weights)
-        imbalance = rows.tdot(mass * (rows.low + above)) - l2 * theta
+        imbalance = rows.tdot(mass * (rows.low + above)) - objective.ridge_gradient(theta)
         to_over = to_under = 0.0
         for corrector in (False, True):
             wanted = residual - to_over + to_under

@@ -7,7 +7,8 @@ from collections.abc import Generator
 import numpy as np
 
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Root
+from riskfit.linalg import Array
+from riskfit.solvers.hessians import Hessian
 from riskfit.solvers.objective import Ask, Objective, Sums
 from riskfit.solvers.runs import Diverged, Minimum, Run
 
@@ -27,28 +28,28 @@ def goal(objective: Objective, sums: Sums, tolerance: float) -> float:
 def newton(
     objective: Objective,
     theta: Array,
-    inverse: Root | None = None,
+    factorised: Hessian | None = None,
     *,
     tolerance: float = TOLERANCE,
     exact: bool = True,
 ) -> Run:
-    """`inverse` is a guess at the inverse Hessian. With `exact`, the run ends with the true one."""
+    """`factorised` is a guess at the Hessian. With `exact`, the run ends with the true one."""
     constant, start = objective.model.quadratic, theta
-    first = here = yield Ask(theta, hessian=inverse is None)
+    first = here = yield Ask(theta, hessian=factorised is None)
     if not np.isfinite(here.loss):
         raise NoOptimumError("The loss is not finite at the start.")
     updates: list[tuple[Array, Array]] = []
     previous = np.inf
     for _ in range(MOST_STEPS):
-        if here.curvature is not None and not (constant and inverse is not None):
-            inverse, updates = objective.invert(here.hessian), []
-        if inverse is None and objective.model.loss.limits is not None and previous < np.inf:
+        if here.curvature is not None and not (constant and factorised is not None):
+            factorised, updates = objective.factorise(here.hessian), []
+        if factorised is None and objective.model.loss.limits is not None and previous < np.inf:
             raise no_minimum(objective, theta - start)  # every row's curvature has underflowed
-        if inverse is None:
+        if factorised is None:
             raise NoOptimumError("The risk is flat, or curves downwards, in some direction.")
         fresh = constant or here.curvature is not None
         gradient = objective.gradient(here, theta)
-        step = -_solve(inverse, updates, gradient)
+        step = -_solve(factorised, updates, gradient)
         decrement = float(-gradient @ step)
         rate, enough = decrement / previous, goal(objective, here, tolerance)
         slow = fresh and rate > 0.1 and not constant
@@ -62,7 +63,7 @@ def newton(
         rounding = fresh and rate > 0.6 and decrement < stalled
         done = decrement <= enough or rounding
         if done and (fresh or not exact):
-            return Minimum(theta + step, here, inverse if fresh else None)
+            return Minimum(theta + step, here, factorised if fresh else None)
         ending = exact and (
             decrement * 30 <= enough if objective.hessian_cost >= 20 else done or 0 < decrement * rate <= enough
         )
@@ -116,7 +117,7 @@ def _rounding(objective: Objective, theta: Array, here: Sums) -> float:
         + 1e-13 * np.sqrt(here.squared_eta * here.dispersion * objective.n)
         + 1e-28 * here.squared_eta
     )
-    if objective.model.loss.link.name != "identity":  # a deviance is a difference of larger terms
+    if not objective.model.loss.link.has_units:  # a deviance is a difference of larger terms
         bound += 1e-15 * here.squared_eta
     return float(bound)
 
@@ -153,13 +154,13 @@ def line_search(
     raise NoOptimumError("No step lowers the risk.")
 
 
-def _solve(inverse: Root, updates: list[tuple[Array, Array]], gradient: Array) -> Array:
+def _solve(factorised: Hessian, updates: list[tuple[Array, Array]], gradient: Array) -> Array:
     """The two loops of limited-memory BFGS."""
     shares = []
     for moved, change in reversed(updates):
         shares.append(moved @ gradient / (moved @ change))
         gradient = gradient - shares[-1] * change
-    step = inverse.solve(gradient)
+    step = factorised.solve(gradient)
     for (moved, change), share in zip(updates, reversed(shares), strict=True):
         step += (share - change @ step / (moved @ change)) * moved
     return step

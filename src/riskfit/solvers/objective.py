@@ -9,8 +9,9 @@ import numpy as np
 
 from riskfit.data.blocks import Block, Dataset
 from riskfit.data.summing import Span
-from riskfit.linalg import Array, Root, invert
+from riskfit.linalg import Array
 from riskfit.solvers.classes import own_coefficients, tiled
+from riskfit.solvers.hessians import DenseHessian, Hessian, SubspaceHessian
 from riskfit.solvers.model import Model
 
 
@@ -48,6 +49,7 @@ class Objective:
     size: int  # of θ
     l1: Array | None = None
     l2: Array | None = None
+    l2_cross: Array | None = None  # what the quadratic penalty has off its diagonal `l2`, among one output's columns
     null_space: Array | None = None  # directions that no row sees. They are added to the Hessian to keep it invertible
     subspace: Array | None = None  # if given, θ moves along these directions alone
     expansion: tuple[Array, Sums] | None = None  # of a quadratic objective about some θ, which saves every other pass
@@ -64,7 +66,7 @@ class Objective:
         if ask.probe is not None:
             reach = Span.of(np.abs(local.projected(ask.probe[:, None])))
         slope, bend, squared_eta = local.sizes()
-        squared_eta += bend * (self.model.loss.link.name != "identity")  # a link rounds as if η were at least 1
+        squared_eta += bend * (not self.model.loss.link.has_units)  # a link rounds as if η were at least 1
         return Sums(
             block.total(local.value), local.total_gradient(), curvature, bending, slope, bend, squared_eta, reach
         )
@@ -88,7 +90,7 @@ class Objective:
     @property
     def outputs(self) -> int:
         """How many coefficients each column has."""
-        return max(self.model.outputs, 1)
+        return self.model.outputs
 
     @property
     def symmetric(self) -> bool:
@@ -101,16 +103,25 @@ class Objective:
         outputs = self.model.outputs
         return np.eye(outputs) - 1 / (outputs + 1) if self.symmetric else None
 
-    def _ridge(self, theta: Array) -> Any:
+    def _across_columns(self, theta: Array) -> Array:
+        """The quadratic penalty's matrix times θ, one output at a time."""
+        product = self.l2 * theta
+        if self.l2_cross is not None:
+            product += (theta.reshape(-1, len(self.l2_cross)) @ self.l2_cross).ravel()
+        return product
+
+    def ridge_gradient(self, theta: Array) -> Array:
         """The gradient of the quadratic penalty."""
         if self.l2 is None:
             return np.zeros(len(theta))
-        return self.l2 * (
-            theta if self.coupling is None else (self.coupling @ theta.reshape(len(self.coupling), -1)).ravel()
-        )
+        if self.coupling is not None:
+            theta = (self.coupling @ theta.reshape(len(self.coupling), -1)).ravel()
+        return self._across_columns(theta)
 
     def penalty(self, theta: Array) -> float:
         l1, l2 = self.l1, self.l2
+        if self.l2_cross is not None:
+            return float((0.0 if l1 is None else l1 @ np.abs(theta)) + theta @ self.ridge_gradient(theta) / 2)
         if self.symmetric:
             theta = own_coefficients(theta, self.outputs, l1, l2)
             l1, l2 = (None if part is None else tiled(part, self.outputs) for part in (l1, l2))
@@ -121,7 +132,7 @@ class Objective:
 
     def gradient(self, sums: Sums, theta: Array) -> Array:
         """Of the smooth part."""
-        return sums.gradient if self.l2 is None else sums.gradient + self._ridge(theta)
+        return sums.gradient if self.l2 is None else sums.gradient + self.ridge_gradient(theta)
 
     def penalised(self, hessian: Array) -> Array:
         if self.l2 is not None and self.coupling is not None:
@@ -129,13 +140,15 @@ class Objective:
         elif self.l2 is not None:
             hessian = hessian.copy()
             np.einsum("ii->i", hessian)[:] += self.l2
+        if self.l2_cross is not None:
+            hessian = hessian + np.kron(np.eye(self.outputs) if self.coupling is None else self.coupling, self.l2_cross)
         return hessian if self.null_space is None else hessian + self.null_space @ self.null_space.T
 
-    def invert(self, hessian: Array) -> Root | None:
+    def factorise(self, hessian: Array) -> Hessian | None:
+        """With the penalty's added. None if the sum is not positive definite."""
         if self.subspace is None:
-            return invert(self.penalised(hessian))
-        inverse = invert(self.subspace.T @ self.penalised(hessian) @ self.subspace)
-        return None if inverse is None else Root(self.subspace @ inverse.root)
+            return DenseHessian.of(self.penalised(hessian))
+        return SubspaceHessian.of(self.penalised(hessian), self.subspace)
 
     def places(self, columns: Array) -> Array:
         """Where some columns' coefficients are in θ."""
@@ -158,5 +171,8 @@ class Objective:
             curvature = known.curvature.take(places, axis=0).take(places, axis=1)
             expansion = zero[places], known._replace(gradient=known.gradient[places], curvature=curvature)
         l1, l2, null_space = (None if part is None else part[places] for part in (self.l1, self.l2, self.null_space))
+        cross = None if self.l2_cross is None else self.l2_cross[np.ix_(columns, columns)]
         data = self.data.map(lambda block: replace(block, X=block.X.columns(columns)))
-        return replace(self, data=data, size=len(places), l1=l1, l2=l2, null_space=null_space, expansion=expansion)
+        return replace(
+            self, data=data, size=len(places), l1=l1, l2=l2, l2_cross=cross, null_space=null_space, expansion=expansion
+        )

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from riskfit.data.blocks import Block
 from riskfit.errors import NoOptimumError
-from riskfit.linalg import Array, Root
+from riskfit.linalg import Array
+from riskfit.solvers.hessians import Hessian
 from riskfit.solvers.objective import Ask, Objective, Sums
 
 
 class Minimum(NamedTuple):
     theta: Array
     sums: Sums  # at θ, to within the solver's tolerance
-    inverse: Root | None = None  # of the Hessian there, if the solver has it
+    hessian: Hessian | None = None  # there, if the solver has it
     duals: Array | None = None  # for a kinked loss, minus each row's subgradient
     nearby: tuple[Array, Array] | None = None  # some places in θ, and their curvature at a θ close to this one
 

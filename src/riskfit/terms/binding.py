@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ from riskfit.data.pairing import beside
 from riskfit.data.quantiles import summed_quantiles
 from riskfit.data.sparse import SparseMatrix
 from riskfit.data.summing import Span
-from riskfit.data.table import MemorySource, Source, Table
+from riskfit.data.table import Source, Table, in_memory
+from riskfit.data.tallies import present_labels, tally
+from riskfit.data.units import TimeBlocks, Units
 from riskfit.errors import Diagnostic, RiskfitError, choice, counted, listing, unknown
 from riskfit.linalg import Array
-from riskfit.terms.census import Census, present_labels, take_census, tally
+from riskfit.losses.outcomes import Outcome
+from riskfit.terms.census import Census, take_census
 from riskfit.terms.design import Design
 from riskfit.terms.rows import Reader, UsedRows
 
-MOST_CLASSES = 100
 FEWEST_CLUSTERS, FEWEST_TIMES = 2, 10
 MOST_STREAMED_CLUSTERS = 1_000_000
 
@@ -32,7 +35,7 @@ MOST_STREAMED_CLUSTERS = 1_000_000
 class Request:
     """The keywords of `fit` that say how rows are read. Each per-row input is a column's name or an array."""
 
-    outcome: str = "number"  # or "binary" or "classes"; empty for rows that are only to be predicted
+    outcome: Outcome | None = field(default_factory=Outcome)  # None for rows that are only to be predicted
     weights: Any = None
     counts: Any = None
     offset: Any = None
@@ -91,7 +94,7 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
     """With `learn=False`, a frozen design reads new rows."""
     missing = choice("way to treat missing values", request.missing, ["drop", "error", "impute"])
     source, roles = _with_roles(source, request)
-    rows = UsedRows(source, design, roles, bool(request.outcome), request.shared)
+    rows = UsedRows(source, design, roles, request.outcome, request.shared)
     source.head.expect(rows.columns)
     cleaned = dict.fromkeys(note for name in rows.columns for note in source.head[name].notes)
     notes: list[Diagnostic] = []
@@ -104,13 +107,13 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
         if filled:
             caution = "Intervals and p-values treat them as known, and so can mislead."
             notes.append(Diagnostic("imputed", f"Missing values were filled in: {listing(filled)}. {caution}"))
-    census = take_census(rows, request.outcome, learning=learn)
+    census = take_census(rows, learning=learn)
     rows = replace(rows, gappy=tuple(census.gaps))
     notes += [Diagnostic("file", note) for note in (*source.notes, *cleaned)]
     if request.outcome:
         notes += _dropped(census, source.head, missing)
     if learn:
-        classes = _classes(rows, census, request.outcome)
+        classes = _classes(rows, census)
         rows = replace(rows, design=replace(rows.design, classes=classes, seen=census.spans))
         design, learnt = rows.design.learn(rows, census.survey)
         rows, notes = replace(rows, design=design), notes + learnt
@@ -118,9 +121,8 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
         _check_classes(design, census)
         notes += _extrapolation(design, census.spans)
     units: dict[str, pd.Index] = {role: _units(rows, role) for role in ("cluster", "cluster2", "time") if role in roles}
-    proportions = request.outcome == "binary" and "counts" in roles and rows.design.classes == (0, 1)
     mean_weight = census.mass / census.n if census.n else 1.0
-    reader = Reader(rows, unseen, request.cells, mean_weight, proportions, units)
+    reader = Reader(rows, unseen, request.cells, mean_weight, units)
     return Bound(rows, reader.dataset(), request, census, units, tuple(notes))
 
 
@@ -131,8 +133,7 @@ def _with_roles(source: Source, request: Request) -> tuple[Source, dict[str, str
         roles[role] = value if isinstance(value, str) else f"({role})"
         if isinstance(value, str):
             continue
-        if not isinstance(source, MemorySource):
-            raise RiskfitError(f"With data in files or Dask, {role}= must be the name of a column.")
+        source = in_memory(source, f"With data in files or Dask, {role}= must be the name of a column.")
         if role == "offset" and np.ndim(value) == 0:
             value = np.full(len(source.head), value)
         source = replace(source, head=beside(source.head, roles[role], value, f"{role.rstrip('2')}="))
@@ -204,24 +205,10 @@ def _dropped(census: Census, head: Table, missing: str) -> list[Diagnostic]:
     return [Diagnostic("dropped", f"{lost}, for a weight or count of 0.")] if census.n_rows < census.n_given else []
 
 
-def _classes(rows: UsedRows, census: Census, kind: str) -> tuple[Any, ...] | None:
-    if kind == "number" or census.outcomes is None or census.outcomes.tally is None:
+def _classes(rows: UsedRows, census: Census) -> tuple[Any, ...] | None:
+    if rows.outcome is None or census.outcomes is None:
         return None
-    name, classes = rows.design.outcome_name, rows.in_order(rows.design.response, present_labels(census.outcomes.tally))
-    if len(classes) < 2:
-        raise RiskfitError(
-            f"The outcome {name!r} is {classes[0]!r} in every row used, so there is nothing to tell apart."
-        )
-    if kind == "binary" and len(classes) > 2:
-        span = census.outcomes.span
-        shares = span is not None and span.low >= 0 and span.high <= 1
-        remedy = (
-            "For proportions, give the numbers of trials as counts." if shares else 'For more, use loss="multinomial".'
-        )
-        raise RiskfitError(f"The outcome {name!r} must take two values, but takes {listing(classes, most=5)}. {remedy}")
-    if len(classes) > MOST_CLASSES:
-        raise RiskfitError(f"The outcome {name!r} has {len(classes):,} classes, and the limit is {MOST_CLASSES}.")
-    return classes
+    return rows.outcome.classes(rows.design.outcome_name, census.outcomes, partial(rows.in_order, rows.design.response))
 
 
 def _check_classes(design: Design, census: Census) -> None:
@@ -278,7 +265,7 @@ def _units(rows: UsedRows, role: str) -> pd.Index:
         codes, labels = table[name].distinct()
         return _Labels(labels[np.bincount(codes, minlength=len(labels)) > 0])
 
-    labels = (present(rows.used(source.head)) if isinstance(source, MemorySource) else rows.sum(present, (name,))).index
+    labels = rows.summing(present, (name,))(lambda found: found).index
     if len(labels) < (FEWEST_TIMES if role == "time" else FEWEST_CLUSTERS):
         needs = f"at least {FEWEST_TIMES} distinct times" if role == "time" else "at least two clusters"
         raise RiskfitError(f"{role.rstrip('2')}= needs {needs}, but {name!r} has only {listing(labels)}.")
@@ -294,3 +281,10 @@ def _units(rows: UsedRows, role: str) -> pd.Index:
         column.in_order(labels) if column.kind == "ordered" else sorted_labels(labels, numerals=column.kind == "id")
     )
     return pd.Index(ordered, dtype=labels.dtype)
+
+
+def units_of(bound: Bound, lag: int | None) -> Units | None:
+    """What leaves together, if the rows are not independent."""
+    if "cluster" in bound.units:
+        return Units(len(bound.units["cluster"]))
+    return TimeBlocks.over(len(bound.units["time"]), lag) if "time" in bound.units else None

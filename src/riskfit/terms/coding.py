@@ -1,4 +1,4 @@
-"""Which columns each term gets, so that together they span the model without repeating each other."""
+"""Which columns each interaction gets, so that together they span the model without repeating each other."""
 
 from __future__ import annotations
 
@@ -11,56 +11,61 @@ from typing import NamedTuple
 import numpy as np
 
 from riskfit.errors import RiskfitError
-from riskfit.terms.atoms import Atom
+from riskfit.linalg import Array
 from riskfit.terms.design import MOST_COLUMNS, ColumnGroup, FactorCoding, NumberCoding
+from riskfit.terms.term import Term
 
-Term = tuple[int, ...]  # places among the atoms
+Interaction = tuple[int, ...]  # places among the terms. A main effect has one
 Coding = dict[int, bool]  # for each factor that is present, whether it drops its first level
 
 
 class Layout(NamedTuple):
     groups: tuple[ColumnGroup, ...]
-    members: tuple[Term, ...]  # each group's atoms, in the order of its parts
+    members: tuple[Interaction, ...]  # each group's terms, in the order of its parts
     names: tuple[str, ...]
 
 
-def term_label(atoms: Sequence[Atom], term: Term) -> str:
-    return ":".join(atoms[at].label for at in term) or "Intercept"
+def term_label(terms: Sequence[Term], interaction: Interaction) -> str:
+    return ":".join(terms[at].label for at in interaction) or "Intercept"
 
 
-def lay_out(atoms: Sequence[Atom], terms: Sequence[Term], *, intercept: bool, full: Collection[Term]) -> Layout:
-    """The terms in `full` keep a column for every level."""
-    terms = [()] * intercept + list(terms)
+def lay_out(
+    terms: Sequence[Term], interactions: Sequence[Interaction], *, intercept: bool, full: Collection[Interaction]
+) -> Layout:
+    """The interactions in `full` keep a column for every level."""
+    interactions = [()] * intercept + list(interactions)
     spanned: set[frozenset[int]] = set()
     codings = {
-        term: [{at: False for at in term if atoms[at].is_factor}] if term in full else _codings(atoms, term, spanned)
-        for term in sorted(terms, key=len)
+        interaction: [{at: False for at in interaction if terms[at].is_factor}]
+        if interaction in full
+        else _codings(terms, interaction, spanned)
+        for interaction in sorted(interactions, key=len)
     }
     groups: list[ColumnGroup] = []
     members, start = [], 0
-    for term in terms:
-        for coding in codings[term]:
-            present = tuple(at for at in term if at in coding or not atoms[at].is_factor)
-            parts = tuple(_part(atoms[at], coding.get(at, False)) for at in present)
+    for interaction in interactions:
+        for coding in codings[interaction]:
+            present = tuple(at for at in interaction if at in coding or not terms[at].is_factor)
+            parts = tuple(terms[at].coding(coding.get(at, False)) for at in present)
             width = prod(part.width for part in parts)
-            if start + width > max(MOST_COLUMNS, len(terms)):
+            if start + width > max(MOST_COLUMNS, len(interactions)):
                 raise RiskfitError(
-                    f"With {term_label(atoms, term)} the model has {start + width:,} columns, and the limit is "
+                    f"With {term_label(terms, interaction)} the model has {start + width:,} columns, and the limit is "
                     f"{MOST_COLUMNS:,}. Drop that term, or pool rare levels."
                 )
             if width:
-                rough = _roughness([atoms[at] for at in present], parts)
-                groups.append(ColumnGroup(term_label(atoms, term), start, start + width, parts, rough))
+                penalty = _penalty([terms[at] for at in present], parts)
+                groups.append(ColumnGroup(term_label(terms, interaction), start, start + width, parts, penalty))
                 members.append(present)
                 start += width
-    names = [name for group, own in zip(groups, members, strict=True) for name in _names(atoms, group, own)]
+    names = [name for group, own in zip(groups, members, strict=True) for name in _names(terms, group, own)]
     return Layout(tuple(groups), tuple(members), tuple(names))
 
 
-def _codings(atoms: Sequence[Atom], term: Term, spanned: set[frozenset[int]]) -> list[Coding]:
-    """A term spans one space of contrasts for each subset of its factors. It gets those that are not yet taken."""
-    factors = [at for at in term if atoms[at].is_factor]
-    numbers = frozenset(term) - frozenset(factors)
+def _codings(terms: Sequence[Term], interaction: Interaction, spanned: set[frozenset[int]]) -> list[Coding]:
+    """An interaction spans a space of contrasts for each subset of its factors, and gets those not yet taken."""
+    factors = [at for at in interaction if terms[at].is_factor]
+    numbers = frozenset(interaction) - frozenset(factors)
     codings: list[Coding] = []
     for size in range(len(factors) + 1):
         for subset in combinations(factors, size):
@@ -80,25 +85,27 @@ def _merges(earlier: list[Coding], coding: Coding) -> Iterator[tuple[int, Coding
     return ((at, rest) for rest in earlier for at in coding if at not in rest and coding == rest | {at: True})
 
 
-def _part(atom: Atom, reduced: bool) -> FactorCoding | NumberCoding:
-    return FactorCoding(atom.label, atom.shares, reduced) if atom.is_factor else NumberCoding(atom.label, atom.width)
-
-
-def _roughness(atoms: Sequence[Atom], parts: Sequence[FactorCoding | NumberCoding]) -> np.ndarray | None:
-    own = [None if atom.basis is None else atom.basis.roughness for atom in atoms]
-    if all(rough is None for rough in own):
+def _penalty(terms: Sequence[Term], parts: Sequence[FactorCoding | NumberCoding]) -> Array | None:
+    """Each term's penalty, repeated for every combination of the others' columns, and summed."""
+    own = [term.penalty for term in terms]
+    if all(penalty is None for penalty in own):
         return None
-    padded = [np.zeros(part.width) if rough is None else rough for rough, part in zip(own, parts, strict=True)]
-    roughness = reduce(lambda earlier, later: np.add.outer(later, earlier).ravel(), padded)
-    return roughness if roughness.any() else None
+    padded = [np.zeros(part.width) if penalty is None else penalty for penalty, part in zip(own, parts, strict=True)]
+    total = reduce(_kronecker_sum, padded)
+    return total if total.any() else None
 
 
-def _names(atoms: Sequence[Atom], group: ColumnGroup, members: Term) -> list[str]:
-    options = []
-    for at, part in zip(members, group.parts, strict=True):
-        atom = atoms[at]
-        if isinstance(part, FactorCoding):
-            options.append([f"{atom.label}[{'T.' * part.reduced}{level}]" for level in atom.levels[part.reduced :]])
-        else:
-            options.append([f"{atom.label}[{end}]" for end in atom.basis.suffixes] if atom.basis else [atom.label])
+def _kronecker_sum(earlier: Array, later: Array) -> Array:
+    """The earlier term's columns vary fastest. Two diagonals give a diagonal."""
+    if earlier.ndim == later.ndim == 1:
+        return np.add.outer(later, earlier).ravel()
+    earlier, later = (np.diag(own) if own.ndim == 1 else own for own in (earlier, later))
+    return np.kron(np.eye(len(later)), earlier) + np.kron(later, np.eye(len(earlier)))
+
+
+def _names(terms: Sequence[Term], group: ColumnGroup, members: Interaction) -> list[str]:
+    options = [
+        terms[at].column_names(isinstance(part, FactorCoding) and part.reduced)
+        for at, part in zip(members, group.parts, strict=True)
+    ]
     return [":".join(reversed(names)) or "Intercept" for names in product(*reversed(options))]

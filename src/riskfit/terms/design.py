@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,16 @@ import pandas as pd
 from riskfit import expressions
 from riskfit.data.columns import LABEL_KINDS, Column
 from riskfit.data.matrix import Matrix, dense_block_rows
+from riskfit.data.quantiles import Summer
 from riskfit.data.summing import Span
-from riskfit.data.table import Table
+from riskfit.data.table import Source, Table
 from riskfit.errors import Diagnostic, RiskfitError, listing, unknown
 from riskfit.expressions import Name, Node, Number, Operation
 from riskfit.expressions.evaluation import OPERATORS
 from riskfit.expressions.tree import COMPARISONS
 from riskfit.linalg import Array
 
-if TYPE_CHECKING:
-    from riskfit.terms.rows import UsedRows
-
-MOST_COLUMNS = 10_000
+MOST_COLUMNS = 10_000  # a dense Hessian then takes 800 MB
 # Values within this share of their size, some 45 units in the last place, differ by what arithmetic does to a constant.
 ROUNDING = 1e-14
 
@@ -60,7 +58,7 @@ class ColumnGroup:
     start: int
     stop: int
     parts: tuple[FactorCoding | NumberCoding, ...]
-    roughness: Array | None = None  # for a `smooth` term, each column's penalty at a strength of 1
+    penalty: Array | None = None  # its terms' own, at a strength of 1: a matrix, or its diagonal
 
     @property
     def has_factor(self) -> bool:
@@ -88,6 +86,26 @@ class Encoded(NamedTuple):
     X: Matrix
     offset: Array | None = None
     cells: Array | None = None
+
+
+class Training(Protocol):
+    """The rows that a design learns from."""
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def design(self) -> Design: ...
+
+    @property
+    def roles(self) -> Mapping[str, str]:
+        """weights, counts, offset, time, cluster and cluster2 -> a column."""
+
+    def summer(self, tree: Node) -> Summer:
+        """For sums of a function of an expression's values and the rows' counts."""
+
+    def in_order(self, tree: Node, labels: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Some labels of an expression, in the order that its column declares, or else sorted."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,6 +150,16 @@ class Design(ABC):
     def columns_read(self) -> tuple[str, ...]:
         return (*self.numeric, *self.labelled)
 
+    @cached_property
+    def numeric_places(self) -> dict[str, int]:
+        """Where each numeric input is in `seen`."""
+        return {name: at for at, name in enumerate(self.numeric)}
+
+    @property
+    def keeps_every_level(self) -> bool:
+        """Whether some factor has a column for every level, as a penalty on it needs."""
+        return False
+
     @property
     def trees(self) -> tuple[Node, ...]:
         """The expressions that are evaluated on the rows."""
@@ -154,7 +182,7 @@ class Design(ABC):
         """What `learn` needs summed over the rows used."""
         return None
 
-    def learn(self, rows: UsedRows, survey: Any) -> tuple[Self, list[Diagnostic]]:
+    def learn(self, rows: Training, survey: Any) -> tuple[Self, list[Diagnostic]]:
         return self, []
 
     def own_json(self) -> dict[str, Any]:

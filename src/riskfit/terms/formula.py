@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from riskfit import expressions
-from riskfit.data.columns import LABEL_KINDS, Column
+from riskfit.data.columns import LABEL_KINDS
 from riskfit.data.matrix import DenseMatrix, dense_block_rows
 from riskfit.data.sparse import Codes, SparseMatrix, sparse_block_rows
 from riskfit.data.summing import Span
@@ -18,24 +18,28 @@ from riskfit.data.table import Table
 from riskfit.errors import Diagnostic, RiskfitError, listing
 from riskfit.expressions import Call, Name, Node
 from riskfit.linalg import Array
+from riskfit.losses.outcomes import Outcome
 from riskfit.terms import grammar
-from riskfit.terms.atoms import Atom, is_learnt, learn_factor, learn_scalars, plain_tree, plan_atom
-from riskfit.terms.census import tally
-from riskfit.terms.coding import Layout, Term, lay_out, term_label
-from riskfit.terms.design import CellTerm, ColumnGroup, Design, Encoded, FactorCoding, same_term
-from riskfit.terms.rows import UsedRows
+from riskfit.terms.coding import Interaction, Layout, lay_out, term_label
+from riskfit.terms.design import CellTerm, ColumnGroup, Design, Encoded, FactorCoding, Training, same_term
+from riskfit.terms.kinds import Factor, Numeric
+from riskfit.terms.term import FUNCTION_TERMS, Term, plain_tree
 
 # Below this many dummy cells, spelling factors out is quicker than loading the compiled kernels.
 SPARSE_FROM_CELLS = 1_000_000
 SPARSE_FROM_COLUMNS = 24
 
 
-def plan_formula(text: str, head: Table, reserved: Collection[str], *, intercept: bool = True) -> FormulaDesign:
+def plan_formula(
+    text: str, head: Table, outcome: Outcome, reserved: Collection[str], *, intercept: bool
+) -> FormulaDesign:
     """A design that has yet to learn from its rows. A dot leaves out the outcome and the `reserved` columns."""
     response, parser = grammar.split(text, (*head.names, *head.headings.unlisted))
     if isinstance(response, Call) and response.function == "cbind":
         raise RiskfitError("For events out of trials, make the outcome their ratio and pass the trials as counts=.")
-    response = plain_tree(response, learnt=())
+    parts = tuple(plain_tree(part, learnt=()) for part in outcome.parts(response))
+    is_joined = isinstance(response, Call) and response.function == outcome.function
+    response = Call(outcome.function or "", parts) if is_joined else parts[0]
     if not expressions.names(response):
         raise RiskfitError(f"The outcome {expressions.render(response)} names no column.")
     taken = {head.headings.resolve(name) for name in (*expressions.names(response), *reserved)}
@@ -50,10 +54,10 @@ def plan_formula(text: str, head: Table, reserved: Collection[str], *, intercept
 
 def plan_terms(description: str, formula: grammar.Formula, head: Table) -> FormulaDesign:
     places = {part: at for at, part in enumerate(dict.fromkeys(part for term in formula.terms for part in term))}
-    atoms = tuple(plan_atom(part, head) for part in places)
+    terms = tuple(_planned(part, head) for part in places)
     offsets = tuple(plain_tree(tree, learnt=()) for tree in formula.offsets)
-    inputs = _inputs([tree for atom in atoms for tree in atom.trees] + list(offsets))
-    as_labels = {atom.trees[0].name for atom in atoms if atom.is_factor and isinstance(atom.trees[0], Name)}
+    inputs = _inputs([tree for term in terms for tree in term.trees] + list(offsets))
+    as_labels = {term.trees[0].name for term in terms if term.is_factor and isinstance(term.trees[0], Name)}
     kinds = {name: head[name].kind for name in inputs}
     labelled = {name: None for name in inputs if name in as_labels or kinds[name] in LABEL_KINDS}
     return FormulaDesign(
@@ -63,10 +67,18 @@ def plan_terms(description: str, formula: grammar.Formula, head: Table) -> Formu
         numeric=tuple(name for name in inputs if name not in labelled),
         labelled=tuple(labelled),
         dates=tuple(name for name in inputs if kinds[name] == "date"),
-        atoms=atoms,
-        terms=tuple(tuple(places[part] for part in term) for term in formula.terms),
+        terms=terms,
+        interactions=tuple(tuple(places[part] for part in term) for term in formula.terms),
         offsets=offsets,
     )
+
+
+def _planned(node: Node, head: Table) -> Term:
+    if isinstance(node, Call) and node.function in FUNCTION_TERMS:
+        return FUNCTION_TERMS[node.function].plan(node)
+    label, tree = node.name if isinstance(node, Name) else expressions.render(node), plain_tree(node)
+    is_labels = isinstance(tree, Name) and head[tree.name].kind in LABEL_KINDS
+    return Factor(label, (tree,)) if is_labels else Numeric(label, (tree,))
 
 
 def _inputs(trees: Sequence[Node]) -> tuple[str, ...]:
@@ -77,17 +89,21 @@ def _inputs(trees: Sequence[Node]) -> tuple[str, ...]:
 class FormulaDesign(Design):
     kind = "formula"
 
-    atoms: tuple[Atom, ...]
     terms: tuple[Term, ...]
-    full: frozenset[Term] = frozenset()  # the terms that keep a column for every level
+    interactions: tuple[Interaction, ...]
+    full: frozenset[Interaction] = frozenset()  # those that keep a column for every level
 
     def penalised(self, free: Collection[str | int]) -> FormulaDesign:
-        kept = (term for term in self.terms if not any(same_term(term_label(self.atoms, term), name) for name in free))
+        kept = (
+            interaction
+            for interaction in self.interactions
+            if not any(same_term(term_label(self.terms, interaction), name) for name in free)
+        )
         return replace(self, full=frozenset(kept))
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.atoms, self.terms, intercept=self.intercept, full=self.full)
+        return lay_out(self.terms, self.interactions, intercept=self.intercept, full=self.full)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -99,61 +115,45 @@ class FormulaDesign(Design):
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        return _inputs([tree for atom in self.atoms for tree in atom.trees])
+        return _inputs([tree for term in self.terms for tree in term.trees])
 
     @property
     def trees(self) -> tuple[Node, ...]:
-        return (*super().trees, *(tree for atom in self.atoms for tree in atom.trees))
+        return (*super().trees, *(tree for term in self.terms for tree in term.trees))
 
     @cached_property
-    def _factor_terms(self) -> list[Term]:
-        terms = (term for term in self.terms if all(self.atoms[at].is_factor for at in term))
-        return sorted(terms, key=lambda term: (term in self.full, len(term)))
+    def _factor_terms(self) -> list[Interaction]:
+        of_factors = (
+            interaction for interaction in self.interactions if all(self.terms[at].is_factor for at in interaction)
+        )
+        return sorted(of_factors, key=lambda interaction: (interaction in self.full, len(interaction)))
 
     @cached_property
     def cell_terms(self) -> tuple[CellTerm, ...]:
-        atoms = self.atoms
+        terms = self.terms
         return tuple(
             CellTerm(
-                term_label(atoms, term),
-                tuple(atoms[at].label for at in term),
-                tuple(atoms[at].levels for at in term),
-                term in self.full,
+                term_label(terms, interaction),
+                tuple(terms[at].label for at in interaction),
+                tuple(terms[at].levels for at in interaction),
+                interaction in self.full,
             )
-            for term in self._factor_terms
+            for interaction in self._factor_terms
         )
+
+    @property
+    def keeps_every_level(self) -> bool:
+        return bool(self.full)
 
     def survey(self, table: Table, mass: Array) -> Any:
         for tree in self.offsets:
             self.evaluate(tree, table)
-        found: dict[Any, Any] = {"n": len(table)}
-        for at, atom in enumerate(self.atoms):
-            if atom.is_factor:
-                found[at] = tally(self._factor_column(atom, table), mass)
-            elif (
-                atom.is_plain and not is_learnt(tree := atom.trees[0]) and getattr(tree, "name", "") not in self.numeric
-            ):
-                found[at] = Span.of(self.evaluate(tree, table))
-        return found
+        return {"n": len(table)} | {at: term.survey(self, table, mass) for at, term in enumerate(self.terms)}
 
-    def learn(self, rows: UsedRows, survey: Any) -> tuple[Self, list[Diagnostic]]:
-        assert self.seen is not None
-        spans = {name: Span(*ends) for name, *ends in zip(self.numeric, self.seen.low, self.seen.high, strict=True)}
-        atoms, notes = [], []
-        for at, atom in enumerate(self.atoms):
-            atom = replace(atom, trees=tuple(learn_scalars(tree, rows) for tree in atom.trees))
-            if atom.is_factor:
-                may_be_unique = "counts" in rows.roles or bool(self.full)
-                atom, doubts = learn_factor(atom, survey[at], rows, 0 if may_be_unique else survey["n"])
-                notes += doubts
-            elif atom.learner is not None:
-                atom = replace(atom, basis=atom.learner([*map(rows.summer, atom.trees)], atom.label), learner=None)
-            else:
-                span = survey.get(at) or spans.get(getattr(atom.trees[0], "name", ""))
-                span = span or rows.summer(atom.trees[0])(lambda values, _: Span.of(values))
-                atom = replace(atom, bounds=(span.low, span.high))
-            atoms.append(atom)
-        design = replace(self, atoms=tuple(atoms))
+    def learn(self, rows: Training, survey: Any) -> tuple[Self, list[Diagnostic]]:
+        terms = tuple(term.with_scalars(rows).learn(rows, survey[at]) for at, term in enumerate(self.terms))
+        notes = [note for term in terms for note in term.notes(rows)]
+        design = replace(self, terms=terms)
         dummies = sum(group.stop - group.start for group in design.groups if group.has_factor)
         if len(set(design.names)) < len(design.names):
             twice = {name for name in design.names if design.names.count(name) > 1}
@@ -168,8 +168,8 @@ class FormulaDesign(Design):
         low, high = np.ones(len(self.names)), np.ones(len(self.names))
         for group, members in zip(self.groups, self.layout.members, strict=True):
             ends = [1.0]
-            for atom in (self.atoms[at] for at in members):
-                ends = [end * other for end in ends for other in ((0.0, 1.0) if atom.is_factor else atom.bounds)]
+            for term in (self.terms[at] for at in members):
+                ends = [end * other for end in ends for other in term.bounds]
             low[group.start : group.stop], high[group.start : group.stop] = min(ends), max(ends)
         return Span(low, high)
 
@@ -179,32 +179,8 @@ class FormulaDesign(Design):
         stored = sum(np.prod([part.width for part in _numbers(group)]) for group in self.groups)
         return sparse_block_rows(len(self.names), stored=float(stored))
 
-    def _factor_column(self, atom: Atom, table: Table) -> Column:
-        tree = atom.trees[0]
-        return (
-            self.labels(table, tree.name)
-            if isinstance(tree, Name)
-            else Column(atom.label, "number", self.evaluate(tree, table))
-        )
-
-    def _values(self, atom: Atom, table: Table, unseen: str) -> Array:
-        """A factor's codes, with −1 for an unseen level; a number's values; or a basis's columns, one to a row."""
-        if not atom.is_factor:
-            values = [self.evaluate(tree, table) for tree in atom.trees]
-            return values[0][None] if atom.basis is None else atom.basis.columns(*values).T
-        own, labels, lookup = self._factor_column(atom, table).among(atom.levels)
-        codes = own.astype(np.int32) if np.array_equal(lookup, np.arange(len(lookup))) else lookup.take(own)
-        if unseen == "error" and lookup.min() < 0 and codes.min() < 0:
-            new = [repr(labels[code]) for code in np.unique(own[codes < 0])]
-            raise RiskfitError(
-                f"{atom.label} is {listing(new)} in row "
-                f"{listing(table.name_rows(table.positions[codes < 0]), most=3)}, "
-                f'which training never saw (it had {listing(atom.levels)}). unseen="average" uses the average level.'
-            )
-        return codes
-
     def encode(self, table: Table, *, unseen: str = "error", cells: bool = False) -> Encoded:
-        values = [self._values(atom, table, unseen) for atom in self.atoms]
+        values = [term.encode(self, table, unseen) for term in self.terms]
         has_unseen = unseen != "error" and any(own.ndim == 1 and own.min() < 0 for own in values)
         groups = list(zip(self.groups, self.layout.members, strict=True))[self.intercept :]
         coded = [self.sparse and not has_unseen and group.has_factor for group, _ in groups]
@@ -227,23 +203,23 @@ class FormulaDesign(Design):
         )
         offset = sum(self.evaluate(tree, table) for tree in self.offsets) if self.offsets else None
         by_term = [
-            _cell([values[at] for at in term], [len(self.atoms[at].levels) for at in term])
-            for term in (self._factor_terms if cells else ())
+            _cell([values[at] for at in interaction], [len(self.terms[at].levels) for at in interaction])
+            for interaction in (self._factor_terms if cells else ())
         ]
         return Encoded(X, offset, np.stack(by_term).T if by_term else None)  # type: ignore[arg-type]
 
     def own_json(self) -> dict[str, Any]:
         return {
-            "atoms": [atom.to_json() for atom in self.atoms],
-            "terms": self.terms,
+            "terms": [term.to_json() for term in self.terms],
+            "interactions": self.interactions,
             "full": sorted(self.full),
         }
 
     @classmethod
     def own_fields(cls, saved: dict[str, Any]) -> dict[str, Any]:
         return {
-            "atoms": tuple(map(Atom.from_json, saved["atoms"])),
-            "terms": tuple(tuple(term[: grammar.MOST_ORDER]) for term in saved["terms"]),
+            "terms": tuple(map(Term.from_json, saved["terms"])),
+            "interactions": tuple(tuple(interaction[: grammar.MOST_ORDER]) for interaction in saved["interactions"]),
             "full": frozenset(map(tuple, saved["full"])),
         }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from riskfit import expressions
-from riskfit.data.blocks import Block, Dataset, Part, Stream
+from riskfit.data.blocks import Block, Dataset, Part
 from riskfit.data.columns import Column
 from riskfit.data.labels import sorted_labels
 from riskfit.data.matrix import DenseMatrix, Rows
 from riskfit.data.quantiles import Summer
-from riskfit.data.table import MemorySource, Source, Table
-from riskfit.errors import RiskfitError
+from riskfit.data.table import Source, Table, summing
 from riskfit.expressions import Name, Node
 from riskfit.linalg import Array
+from riskfit.losses.outcomes import Outcome
 from riskfit.terms.design import Design
 
 MULTIPLIERS = ("weights", "counts")
@@ -32,14 +32,14 @@ class UsedRows:
     source: Source
     design: Design
     roles: Mapping[str, str]  # weights, counts, offset, time, cluster and cluster2 -> a column
-    with_outcome: bool = True
+    outcome: Outcome | None  # None for rows that are only to be predicted
     shared: tuple[str, ...] = ()  # other models' inputs, when several must have the same rows
     gappy: tuple[str, ...] = ()  # the inputs that some row lacks
 
     @property
     def others(self) -> tuple[str, ...]:
         """The inputs that are not the design's."""
-        outcome = expressions.names(self.design.response) if self.with_outcome else ()
+        outcome = expressions.names(self.design.response) if self.outcome else ()
         return tuple(dict.fromkeys([*outcome, *self.roles.values(), *self.shared]))
 
     @property
@@ -68,11 +68,15 @@ class UsedRows:
         weights = self.role(table, "weights")
         return self.counts(table) if weights is None else self.counts(table) * weights
 
-    def outcome(self, table: Table) -> Column:
-        response = self.design.response
-        if isinstance(response, Name):
-            return table[response.name]
-        return Column(self.design.outcome_name, "number", self.design.evaluate(response, table))
+    def outcome_columns(self, table: Table) -> list[Column]:
+        """The parts of the left of the formula."""
+        assert self.outcome is not None
+        return [self._outcome_column(part, table) for part in self.outcome.parts(self.design.response)]
+
+    def _outcome_column(self, part: Node, table: Table) -> Column:
+        if isinstance(part, Name):
+            return table[part.name]
+        return Column(expressions.render(part), "number", self.design.evaluate(part, table))
 
     def in_order(self, tree: Node, labels: tuple[Any, ...]) -> tuple[Any, ...]:
         """Some labels of an expression, in the order that its column declares, or else sorted."""
@@ -80,21 +84,30 @@ class UsedRows:
 
     def sum(self, function: Callable[[Table], Any], columns: tuple[str, ...] | None = None) -> Any:
         """Sum over the tables of rows used, reading only these inputs and what decides the mask."""
+        return self.source.sum(
+            lambda table: function(used) if len(used := self.used(table)) else None, self._read(columns)
+        )
+
+    def _read(self, columns: tuple[str, ...] | None) -> list[str]:
         multipliers = [self.roles[role] for role in MULTIPLIERS if role in self.roles]
         inputs = self.columns if columns is None else (*columns, *self.gappy, *multipliers)
-        read = [name for name in self.columns if name in inputs]
-        return self.source.sum(lambda table: function(used) if len(used := self.used(table)) else None, read)
+        return [name for name in self.columns if name in inputs]
+
+    def summing(self, prepare: Callable[[Table], Any], columns: tuple[str, ...]) -> Callable[[Callable], Any]:
+        """For several sums over what `prepare` makes of the rows used."""
+
+        def prepare_used(table: Table) -> Any:
+            used = self.used(table)
+            return prepare(used) if len(used) else None
+
+        return summing(self.source, prepare_used, self._read(columns))
 
     def summer(self, tree: Node) -> Summer:
         """For learning from an expression's values, each with its count."""
-
-        def values(table: Table) -> tuple[Array, Array]:
-            return self.design.evaluate(tree, table), self.counts(table)
-
-        if not isinstance(self.source, MemorySource):
-            return lambda function: self.sum(lambda table: function(*values(table)), expressions.names(tree))
-        held = values(self.used(self.source.head))
-        return lambda function: function(*held)
+        total = self.summing(
+            lambda table: (self.design.evaluate(tree, table), self.counts(table)), expressions.names(tree)
+        )
+        return lambda function: total(lambda prepared: function(*prepared))
 
 
 @dataclass(frozen=True)
@@ -105,14 +118,10 @@ class Reader:
     unseen: str = "error"
     cells: bool = False
     mean_weight: float = 1.0
-    proportions: bool = False
     units: Mapping[str, pd.Index] = field(default_factory=dict)  # cluster, cluster2 and time -> their sorted labels
 
     def dataset(self) -> Dataset:
-        source = self.rows.source
-        if isinstance(source, MemorySource):
-            return Dataset(self.part(source.head))
-        return Dataset(Stream(source, self.rows.columns, self.part))
+        return Dataset.of_source(self.rows.source, self.rows.columns, self.part)
 
     def part(self, table: Table) -> Part:
         codes = {role: unit_codes(table[self.rows.roles[role]], labels) for role, labels in self.units.items()}
@@ -139,34 +148,14 @@ class Reader:
             time=codes.get("time"),
             cells=cells,
         )
-        return _split_proportions(block) if self.proportions else block
+        return block if self.rows.outcome is None else self.rows.outcome.rows(block, self.rows.design.classes)
 
     def _outcomes(self, table: Table) -> Array:
-        if not self.rows.with_outcome:
+        if self.rows.outcome is None:
             return np.full(len(table), np.nan)
-        column, classes = self.rows.outcome(table), self.rows.design.classes
-        if classes is None or (classes == (0, 1) and column.kind in ("number", "id", "boolean")):
-            return column.numbers()
-        codes, _, places = column.among(classes)
-        return places[codes].astype(np.float64)
+        return self.rows.outcome.values(self.rows.outcome_columns(table), self.rows.design.classes)
 
 
 def unit_codes(column: Column, known: pd.Index) -> Array:
     codes, labels = column.distinct()
     return np.append(known.get_indexer(labels), -1)[codes]
-
-
-def _split_proportions(block: Block) -> Block:
-    """A proportion of a count becomes two rows: so many events, and so many others."""
-    events = block.counts * block.y
-    events = np.where(np.abs(events - np.rint(events)) < 1e-9 * block.counts, np.rint(events), events)
-    counts = np.column_stack([block.counts - events, events]).ravel()
-    kept = np.flatnonzero(counts)
-    return replace(block.rows(kept // 2), y=kept % 2 * 1.0, count=counts[kept])
-
-
-def refuse_rows(table: Table, bad: Array, values: Array, what: str, remedy: str) -> None:
-    if bad.any():
-        at = int(np.argmax(bad))
-        row = table.name_rows(table.positions[at : at + 1])[0]
-        raise RiskfitError(f"{what} is {values[at]:g} in row {row}. {remedy}")

@@ -13,7 +13,6 @@ import numpy as np
 from riskfit.data.blocks import Block, ByRow, Dataset
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
-from riskfit.losses.deviances import Tweedie
 from riskfit.model.minimising import minimise
 from riskfit.model.problem import Problem
 from riskfit.solvers.objective import Objective
@@ -152,7 +151,7 @@ def place(
     in_cell = cells.totals(raw, expected * raw.masses[:, None] * absent) * lacking
     # A row in several such cells goes by the mean of their totals.
     around = cells.by_row(raw, in_cell) / np.maximum(cells.by_row(raw, lacking * 1.0), 1.0)
-    half = 0.5 * _event_size(problem)
+    half = 0.5 * loss.event_size(problem.raw)
 
     def shrunk(total: Array) -> Array:
         wanted = np.where(absent, expected * half / np.maximum(total, half), 0.0)
@@ -171,10 +170,3 @@ def place(
     theta = minimise(pseudo, average, None, None, 1e-14).theta
     placed = replace(separation, average=average, left_out=left_out, df_per_row=seen.sum() / raw.counts.sum())
     return theta, directions @ vectors[:, ~seen], placed
-
-
-def _event_size(problem: Problem) -> float:
-    if not isinstance(problem.model.loss, Tweedie):
-        return 1.0
-    total, events = problem.raw.sum(lambda block: (block.total(block.y), block.total(block.y > 0)))
-    return total / events

@@ -40,7 +40,7 @@ def may_be_separated(problem: Problem, objective: Objective, minimum: Minimum, t
 
     The step in η is at most √(x'H⁻¹x × decrement), and the solver has bounded the decrement.
     """
-    inverse = minimum.inverse or _free_inverse(objective, minimum, problem.free)
+    inverse = minimum.hessian or _free_inverse(objective, minimum, problem.free)
     if inverse is None:
         return True
     decrement = goal(objective, minimum.sums, tolerance) + LOST_CURVATURE * minimum.sums.absolute_curvature
@@ -79,7 +79,7 @@ class _Margins:
 
     @property
     def outputs(self) -> int:
-        return max(self.model.outputs, 1)
+        return self.model.outputs
 
     def along(self, block: Block, direction: Array) -> Array:
         """Rows × margins."""
