@@ -327,8 +327,6 @@ def test_damage_is_named():
     is_refused(written(TEXT.replace(LINES[90], '1,2,a,"3\n')), "Line 91 .*quotation")
     is_refused(written(gzip.compress(TEXT.encode())[:-20], "data.csv.gz"), "Cannot read data.csv.gz")
     is_refused(written(DATA.to_string(index=False).replace(" b ", "   ", 1), "data.dat"), "does not fit")
-    with refused("option for reading 'sep'"):
-        rf.read("data.csv", sep=";")
 
 
 @pytest.mark.parametrize(

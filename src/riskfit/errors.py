@@ -9,22 +9,95 @@ from math import inf
 from numbers import Integral, Real
 from typing import Any
 
+# A user's number must be smaller than this, which rules out infinity, NaN, and integers too large for a float.
+LARGEST_NUMBER = 1e300
+
 
 class RiskfitError(ValueError):
-    """Bad input, or a question that this fit cannot answer. The message names the cause and the remedy."""
+    """Bad input, or a question that this fit cannot answer.
+
+    Parameters
+    ----------
+    message : str
+        The cause and the remedy. Pass it by position, and get it back with `str(error)`.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> try:
+    ...     rf.fit("body_mass_g ~ speceis", "examples/penguins.csv")
+    ... except rf.RiskfitError as error:
+    ...     print(error)
+    Unknown column 'speceis'. Did you mean 'species'?
+    """
 
 
 class NoOptimumError(RiskfitError):
-    """The objective has no finite minimum that the rows determine, or the solver could not reach it."""
+    """The objective has no finite minimum that the rows determine, or the solver could not reach it.
+
+    It is a `RiskfitError`. Catch it alone to pass over a model that cannot be fitted, but not over bad input.
+
+    Parameters
+    ----------
+    message : str
+        The cause and the remedy. Pass it by position, and get it back with `str(error)`.
+
+    Examples
+    --------
+    Here every Gentoo penguin has longer flippers than any Adelie, so the classes are separated:
+
+    >>> import riskfit as rf
+    >>> penguins = rf.read("examples/penguins.csv")
+    >>> apart = penguins.query("species == 'Gentoo' or (species == 'Adelie' and flipper_length_mm < 200)")
+    >>> try:
+    ...     rf.fit("species ~ flipper_length_mm", apart, loss="logistic")
+    ... except rf.NoOptimumError:
+    ...     print("No finite estimate")
+    No finite estimate
+    """
 
 
 class RiskfitWarning(UserWarning):
-    """A diagnostic that arises after the fit, such as predicting far outside the training data."""
+    """A diagnostic that arises after the fit, such as predicting far outside the training data.
+
+    Parameters
+    ----------
+    message : str
+        What was found. Pass it by position, and get it back with `str(warning)`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import riskfit as rf
+    >>> fit = rf.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv")
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     predicted = fit.predict({"flipper_length_mm": 1000})
+    >>> caught[0].category is rf.RiskfitWarning
+    True
+    """
 
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """Something about a fit that its reader should know. The message names the rows or columns, and the remedy."""
+    """Something about a fit that its reader should know. A fit lists these in `diagnostics`.
+
+    Parameters
+    ----------
+    code : str
+        The kind of finding, for a program to test, such as "dropped", "collinear" or "leverage".
+    message : str
+        The finding in words. It names the rows or columns, and the remedy.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> fit = rf.fit("body_mass_g ~ flipper_length_mm", "examples/penguins.csv")
+    >>> dropped = fit.diagnostics[0]
+    >>> dropped.code
+    'dropped'
+    >>> print(dropped.message)
+    2 of 344 rows left out. Missing: flipper_length_mm (2), body_mass_g (2).
+    """
 
     code: str
     message: str
@@ -54,12 +127,16 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> RiskfitError:
 
 def number(name: str, value: Any, low: float, high: float = inf, *, closed: bool = False) -> float:
     """A number that the user gave, checked to lie between two bounds."""
-    usable = isinstance(value, Real) and not isinstance(value, bool) and -1e300 < value < 1e300  # type: ignore[operator]
-    if not usable or not (low <= float(value) <= high if closed else low < float(value) < high):
-        lower = f"at least {low:g}" if closed else f"above {low:g}"
-        upper = "" if high == inf else f" and {'at most' if closed else 'below'} {high:g}"
-        raise RiskfitError(f"{name} must be a number {lower}{upper}, not {value!r}.")
-    return float(value)
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    if is_real and -LARGEST_NUMBER < value < LARGEST_NUMBER:
+        given = float(value)
+        is_inside = low <= given <= high if closed else low < given < high
+        if is_inside:
+            return given
+    bounds = f"at least {low:g}" if closed else f"above {low:g}"
+    if high != inf:
+        bounds += f" and at most {high:g}" if closed else f" and below {high:g}"
+    raise RiskfitError(f"{name} must be a number {bounds}, not {value!r}.")
 
 
 def whole(name: str, value: Any, low: int, high: int) -> int:
@@ -80,4 +157,6 @@ def choice(kind: str, value: Any, known: Iterable[str]) -> str:
 
 def inert(text: str) -> str:
     """Text that cannot move a terminal's cursor or change its colours: control characters are spelt out."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,45 +21,169 @@ from riskfit.data.streams import StreamSource, Stretch
 from riskfit.data.table import MemorySource, Source, Table
 from riskfit.errors import RiskfitError
 
-# One file of more bytes than this is streamed.
+# One file of more bytes than this is streamed, which is slower but bounds the memory. Parquet is the more compact.
 STREAM_FROM = {"parquet": 64_000_000, "text": 256_000_000}
-GZIP_RATIO = 4
-MOST_HEAD_LABELS = 20_000
+GZIP_RATIO = 4  # a guess at how much a gzipped file grows, since its size is known only once it is read
+MOST_HEAD_LABELS = 20_000  # a stream's labels are kept only for messages, and a column of IDs would fill the memory
 
 
-def read(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+def read(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    until: int | None = None,
+    na: str | float | Iterable[str | float] | None = None,
+    dates: str | None = None,
+) -> pd.DataFrame:
     """Read a CSV, Excel, Parquet, Feather, Stata, SPSS, SAS or R file as people save it.
+
+    Titles, totals and footnotes are left out. The keywords settle what cannot be detected from the file.
 
     Parameters
     ----------
-    path
-        A file, a folder, a pattern, or "-" for the standard input.
-    **options
-        sheet, separator, decimal, encoding, skip, until, na and dates, for what the file leaves in doubt.
+    path : str or path-like
+        A file, gzipped or not; a folder or a pattern of Parquet or CSV files; or "-" for the standard input.
+    sheet : str or int, optional
+        A workbook's sheet, or a data frame in an R file, by name or by number from 1.
+    separator : str, optional
+        What stands between a text file's cells: one character, "tab", or "space" for any run of spaces.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    encoding : str, optional
+        The text's encoding, such as "cp1251". UTF-8, UTF-16, UTF-32 and cp1252 are detected.
+    skip : int, optional
+        The number of lines above the header.
+    until : int, optional
+        The table's last line, counted from 1 at the top of the file.
+    na : str, number or iterable of these, optional
+        Codes for a missing value, such as -999, besides the usual ones such as "NA".
+    dates : {"dmy", "mdy", "ymd"}, optional
+        The order of the day, month and year in dates such as 01/02/03.
 
     Returns
     -------
-    DataFrame
-        Its `attrs["notes"]` says what was cleaned.
+    pandas.DataFrame
+        The table. Its `attrs["notes"]` lists what was cleaned or left out.
+
+    Raises
+    ------
+    RiskfitError
+        If the file cannot be read as one table, or a keyword's value is not valid.
+
+    See Also
+    --------
+    stream : Read files a piece at a time.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> penguins = rf.read("examples/penguins.csv")
+    >>> penguins.shape
+    (344, 8)
+
+    Read only the header and three rows, with 3750 as a code for a missing value:
+
+    >>> rf.read("examples/penguins.csv", until=4, na=3750)["body_mass_g"].tolist()
+    [nan, 3800.0, 3250.0]
     """
     from riskfit.data.files.discovery import is_many
     from riskfit.data.files.reading import read_frame
 
     path = _path(path)
-    return frame_of(stream(path, **options)) if is_many(path) else read_frame(path, ReadOptions.checked(options))
+    options = ReadOptions.checked(
+        {
+            "sheet": sheet,
+            "separator": separator,
+            "decimal": decimal,
+            "encoding": encoding,
+            "skip": skip,
+            "until": until,
+            "na": na,
+            "dates": dates,
+        }
+    )
+    if is_many(path):
+        return frame_of(open_path(path, options, streamed=True))
+    return read_frame(path, options)
 
 
-def stream(path: str | os.PathLike[str], **options: Any) -> Source:
-    """Parquet or CSV files, to be read a piece at a time whatever their size. Any other format is read whole.
+def stream(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    until: int | None = None,
+    na: str | float | Iterable[str | float] | None = None,
+    dates: str | None = None,
+) -> Source:
+    """Open Parquet or CSV files, to be read a piece at a time whatever their size.
+
+    Any other format is read whole. The rows are cleaned as by `read`, and give the same fit.
 
     Parameters
     ----------
-    path
-        A file, a folder or a pattern.
-    **options
-        Those of `read`.
+    path : str or path-like
+        A file, a folder or a pattern. A folder below it such as `year=2024` becomes a column.
+    sheet : str or int, optional
+        A workbook's sheet, or a data frame in an R file, by name or by number from 1.
+    separator : str, optional
+        What stands between a text file's cells: one character, "tab", or "space" for any run of spaces.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    encoding : str, optional
+        The text's encoding, such as "cp1251". UTF-8, UTF-16, UTF-32 and cp1252 are detected.
+    skip : int, optional
+        The number of lines above the header.
+    until : int, optional
+        The table's last line, counted from 1 at the top of the file.
+    na : str, number or iterable of these, optional
+        Codes for a missing value, such as -999, besides the usual ones such as "NA".
+    dates : {"dmy", "mdy", "ymd"}, optional
+        The order of the day, month and year in dates such as 01/02/03.
+
+    Returns
+    -------
+    Source
+        Data to pass to `fit` in place of a data frame.
+
+    Raises
+    ------
+    RiskfitError
+        If the files cannot be opened, or a keyword's value is not valid. A fault in later rows is raised by the fit.
+
+    See Also
+    --------
+    read : Read a file into a data frame.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> penguins = rf.stream("examples/penguins.csv")
+    >>> fit = rf.fit("body_mass_g ~ flipper_length_mm", penguins)
+    >>> print(round(fit.coef["flipper_length_mm"], 1))
+    49.7
     """
-    return open_path(_path(path), ReadOptions.checked(options), streamed=True)
+    path = _path(path)
+    options = ReadOptions.checked(
+        {
+            "sheet": sheet,
+            "separator": separator,
+            "decimal": decimal,
+            "encoding": encoding,
+            "skip": skip,
+            "until": until,
+            "na": na,
+            "dates": dates,
+        }
+    )
+    return open_path(path, options, streamed=True)
 
 
 def _path(path: Any) -> str:
@@ -72,8 +196,10 @@ def open_source(data: Any, options: ReadOptions | None = None, *, whole: bool = 
     """With `whole`, a single file is read into memory however large it is."""
     if isinstance(data, str | os.PathLike):
         return open_path(_path(data), options or ReadOptions(), streamed=False if whole else None)
-    if isinstance(data, pd.Series) or (isinstance(data, list) and data and isinstance(data[0], dict)):
-        data = pd.DataFrame(data if isinstance(data, list) else [data])  # one row, or records
+    if isinstance(data, pd.Series):  # one row
+        data = pd.DataFrame([data])
+    elif isinstance(data, list) and data and isinstance(data[0], dict):  # records
+        data = pd.DataFrame(data)
     if isinstance(data, pd.DataFrame):
         return MemorySource(table_of(data), file_notes(data))
     if isinstance(data, dict):
@@ -114,8 +240,10 @@ def open_path(path: str, options: ReadOptions, *, streamed: bool | None) -> Sour
     if not many and (streamed is False or not os.path.isfile(path)):
         return reading.read_source(path, options)
     with errors_named(files[0]), reading.open_bytes(files[0]) as file:
-        kind, is_gzipped = reading.format_of(files[0], file.read(32)), not file.seekable()
-    kind = "parquet" if many and files[0].lower().endswith(discovery.PARQUET_SUFFIXES) else kind
+        kind = reading.format_of(files[0], file.read(32))
+        is_gzipped = not file.seekable()
+    if many and files[0].lower().endswith(discovery.PARQUET_SUFFIXES):
+        kind = "parquet"
     can_stream = kind == "text" or (kind == "parquet" and not is_gzipped)
     is_large = can_stream and os.path.getsize(files[0]) * (GZIP_RATIO if is_gzipped else 1) > STREAM_FROM[kind]
     if not many and not (can_stream and (streamed or is_large)):
@@ -150,7 +278,8 @@ def _open_text(files: list[str], options: ReadOptions) -> StreamSource:
 
     def head_column(name: str) -> Column:
         """No rows, with as many of the labels as a message could need."""
-        place, count = columns.places[name], len(columns.pieces())
+        place = columns.places[name]
+        count = len(columns.pieces())
         first = column_of(name, columns.typed(place, 0)).rows(np.arange(0))
         if first.kind != "label":
             return first

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from riskfit.errors import RiskfitError, choice, unknown, whole
+from riskfit.errors import RiskfitError, choice, whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,20 +24,26 @@ class ReadOptions:
     @staticmethod
     def checked(given: Mapping[str, Any]) -> ReadOptions:
         """The options from a user's keywords."""
-        known = [field.name for field in fields(ReadOptions)]
-        for name in given.keys() - known:
-            raise unknown("option for reading", name, known)
-        given = {name: value for name, value in given.items() if value is not None}
+        stated = {name: value for name, value in given.items() if value is not None}
         checks: dict[str, Callable[[Any], Any]] = {
             "separator": _separator,
             "decimal": lambda mark: choice("decimal mark", mark, [".", ","]),
             "encoding": _encoding,
             "skip": lambda lines: whole("skip", lines, 0, 10**12),
             "until": lambda line: whole("until", line, 2, 10**12),
-            "na": lambda codes: (str(codes),) if isinstance(codes, str | int | float) else tuple(map(str, codes)),
+            "na": _missing_codes,
             "dates": lambda order: choice("order of dates", order, ["dmy", "mdy", "ymd"]),
         }
-        return ReadOptions(**given | {name: check(given[name]) for name, check in checks.items() if name in given})
+        for name, check in checks.items():
+            if name in stated:
+                stated[name] = check(stated[name])
+        return ReadOptions(**stated)
+
+
+def _missing_codes(given: Any) -> tuple[str, ...]:
+    if isinstance(given, str | int | float):
+        return (str(given),)
+    return tuple(map(str, given))
 
 
 def _separator(given: Any) -> str:
