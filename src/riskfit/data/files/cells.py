@@ -23,11 +23,17 @@ from riskfit.errors import listing
 Piece = Callable[[], Any]  # gives a run of a column's rows as an Arrow array, from memory or from disk
 Parser = Callable[[Any], Any]
 
+# Samples only choose which parsers to try. Larger ones rule a parser out sooner, and cost more in every column.
 SAMPLE_CELLS = 200
+GLANCE_CELLS = 20  # enough to pass over a column of words without trying it as plain numbers
 MANY = 20  # different cells, beyond which a column is not taken for a list of choices
+FEWEST_MIXED_DATES = 6  # different cells; fewer, with words among the dates, may be a list of choices
+FEWEST_MEASUREMENTS = 8  # different decimals; fewer may be codes, such as 250.1 and 250.10
 MOST_MERGED_LABELS = 2000  # more than this are IDs, whose letter case may matter
-MOST_COUNTED_CELLS = 5 * MOST_MERGED_LABELS
-MOST_COMPARED_NUMERALS = 1_000_000
+MOST_COUNTED_CELLS = 5 * MOST_MERGED_LABELS  # leaves room for several spellings of each label
+MOST_COMPARED_NUMERALS = 1_000_000  # bounds the memory of the search for two spellings of one number
+COUNTED_ROWS = 1 << 16  # counted at a time, so that a column of IDs is given up early
+LONGEST_CODE = 2  # letters; in so short a label, such as Aa or aa, the case may matter
 
 
 class Parsed(NamedTuple):
@@ -60,7 +66,8 @@ class Cells:
 
     def parsed(self) -> Parsed:
         """Numbers, dates, durations or truth values if every cell is one, and otherwise labels."""
-        if not is_text((first := self.pieces[0]()).type):  # a `sure_type`
+        first = self.pieces[0]()
+        if not is_text(first.type):  # a `sure_type`
             return Parsed([in_memory(without_codes(first, self.options.na))])
         return self.values() or self.labels()
 
@@ -95,7 +102,8 @@ class Cells:
 
     def _quickly(self, parse: Parser) -> list[Piece] | None:
         """Every piece's values, where the cells need no more than trimming."""
-        found, na = [], pa.array([*spellings.MISSING, *self.options.na])
+        found = []
+        na = pa.array([*spellings.MISSING, *self.options.na])
         for piece in self.pieces:
             cells = piece()
             try:
@@ -123,17 +131,23 @@ class Cells:
 
     def _plain_numbers(self) -> Parsed | None:
         """The usual case, which has to be as quick as Arrow's own reader."""
-        start = "".join(self.pieces[0]()[:20].fill_null("").to_pylist())
+        start = "".join(self.pieces[0]()[:GLANCE_CELLS].fill_null("").to_pylist())
         if not re.search(r"\d", start) or re.search(r"[^-+.,\d\seENAanul]", start):
             return None
-        if "." not in start and "," not in start and (whole := self._quickly(spellings.whole_numbers)):
-            return Parsed(whole)
-        found = self.decimal and self._quickly(partial(spellings.plain_numbers, mark=self.decimal))
+        if "." not in start and "," not in start:
+            whole = self._quickly(spellings.whole_numbers)
+            if whole:
+                return Parsed(whole)
+        if not self.decimal:
+            return None
+        found = self._quickly(partial(spellings.plain_numbers, mark=self.decimal))
         return Parsed(found) if found else None
 
     def _numbers(self, sample: list[str]) -> Parsed | None:
         unit = "" if spellings.is_figure(sample[0]) else spellings.unit_of(sample)
-        marks = self.options.decimal or ((",", ".") if self.decimal == "," else (".", ","))
+        marks = [",", "."] if self.decimal == "," else [".", ","]
+        if self.options.decimal:
+            marks = [self.options.decimal]
         by_mark = [partial(spellings.numbers, mark=mark, unit=unit) for mark in marks]
         parsers: list[Parser] = [spellings.whole_numbers, *by_mark]
         found, example = self._first_reading([parse for parse in parsers if _fits(parse, sample)])
@@ -164,13 +178,14 @@ class Cells:
 
     def _first_reading(self, parsers: Sequence[Parser]) -> tuple[list[Piece] | None, str | None]:
         """The values by the first parser that fits, and a cell that another would read otherwise."""
-        readings = (found for parse in parsers if (found := self._carefully(parse)) is not None)
+        readings = (found for found in map(self._carefully, parsers) if found is not None)
         first = next(readings, None)
         if first is None or pa.types.is_integer(first[0]().type):
             return first, None
         for other in readings:
             for cells, one, another in zip(self.pieces, first, other, strict=True):
-                if (at := pc.index(pc.not_equal(one(), another()), True).as_py()) >= 0:
+                at = pc.index(pc.not_equal(one(), another()), True).as_py()
+                if at >= 0:
                     return first, cells()[at].as_py().strip()
         return first, None
 
@@ -185,7 +200,10 @@ class Cells:
             return None
         for run in self._runs(5 * SAMPLE_CELLS):
             cells = pc.unique(with_values(run, self.options.na)).drop_null().to_pylist()
-            if cells and not fits(cells) and (word := next((cell for cell in cells if not fits([cell])), None)):
+            if not cells or fits(cells):
+                continue
+            word = next((cell for cell in cells if not fits([cell])), None)
+            if word:
                 return self._ambiguous(
                     f"Column {self.name!r} holds {what}, and also {word!r}. Correct that, or mark it as missing (--na)."
                 )
@@ -207,12 +225,13 @@ class Cells:
             )
         if found is None:
             any_order = [partial(spellings.dates, order=order) for order in ("dmy", "mdy")]
-            return self._stray(sample, parsers + any_order, "dates", 1 if shaped == sample else 6)
+            fewest = 1 if shaped == sample else FEWEST_MIXED_DATES
+            return self._stray(sample, parsers + any_order, "dates", fewest)
         if not any(map(spellings.has_short_year, sample)):
             return Parsed(found)
         first = spellings.FIRST_SHORT_YEAR
         decades = {(year - first) // 10 for own in found for year in pc.unique(pc.year(own())).drop_null().to_pylist()}
-        if {0, 9} <= decades:
+        if {0, 9} <= decades:  # the years run through both ends of the century
             return self._ambiguous(
                 f"The century of the dates in column {self.name!r} is unclear. Write the years in full."
             )
@@ -234,7 +253,9 @@ class Cells:
         return Parsed(found, notes=(f"Read {self.name} as hours and minutes, counted in days.",))
 
     def _truths(self, sample: list[str]) -> Parsed | None:
-        found = _fits(spellings.truths, sample) and self._carefully(spellings.truths)
+        if not _fits(spellings.truths, sample):
+            return None
+        found = self._carefully(spellings.truths)
         return Parsed(found) if found else None
 
     def _ambiguous(self, message: str) -> Parsed:
@@ -247,7 +268,8 @@ class Cells:
             return False
         spelt: set[str] = set()
         for piece, parsed in zip(self.pieces, numbers, strict=True):
-            cells, values = piece(), parsed()
+            cells = piece()
+            values = parsed()
             if pa.types.is_integer(values.type):
                 if pc.any(pc.match_substring_regex(spellings.starting_low(cells), r"^\s*0\d")).as_py():
                     return True
@@ -267,12 +289,17 @@ class Cells:
         counts = self._counts()
         if counts is None:
             return Parsed([self.keep(self._respelt(piece(), dict.fromkeys(spellings.DASHES))) for piece in self.pieces])
-        cells, uses = pa.array(counts, pa.string()), Counter[str]()
+        cells = pa.array(counts, pa.string())
+        uses: Counter[str] = Counter()
         for label, count in zip(tidied(cells, self.options.na).to_pylist(), counts.values(), strict=True):
-            uses.update({} if label is None else {label: count})
+            if label is not None:
+                uses[label] += count
         merged = _usual_spellings(uses)
         are_signs = "+" in uses or sum(not spellings.is_missing(label) for label in uses) < 2
-        labels = self._respelt(cells, {**merged, **dict.fromkeys(() if are_signs else spellings.DASHES)})
+        changes: dict[str, str | None] = dict(merged)
+        if not are_signs:
+            changes |= dict.fromkeys(spellings.DASHES)
+        labels = self._respelt(cells, changes)
         if labels.equals(cells):
             return Parsed(self.pieces)
         shown = listing((f"{label!r} as {usual!r}" for label, usual in sorted(merged.items())), most=4)
@@ -282,7 +309,7 @@ class Cells:
     def _counts(self) -> Counter[str] | None:
         """How often each cell occurs, unless there are too many different ones."""
         counts: Counter[str] = Counter()
-        for run in self._runs(1 << 16):
+        for run in self._runs(COUNTED_ROWS):
             cells, uses = pc.value_counts(run).flatten()
             if len(cells) > MOST_COUNTED_CELLS or len(counts) > MOST_COUNTED_CELLS:
                 return None
@@ -305,13 +332,15 @@ def sure_type(start: list[str]) -> pa.DataType | None:
     text = "\n".join(start) + "\n"
     if re.fullmatch(r"(?:-?\d{1,18}\n)+", text, re.ASCII):
         return pa.int64()
-    return pa.float64() if re.fullmatch(r"[-+.\deE\n]+", text, re.ASCII) and _is_measured(start) else None
+    if re.fullmatch(r"[-+.\deE\n]+", text, re.ASCII) and _is_measured(start):
+        return pa.float64()
+    return None
 
 
 def _is_measured(start: list[str]) -> bool:
     """Whether a column's first cells are decimals that hardly repeat, all to a fixed or to the fewest places."""
     text = "\n".join(start)
-    if len(set(start)) < max(len(start) / 2, 8) or "." not in text or re.search(r"^0\d", text, re.M):
+    if len(set(start)) < max(len(start) / 2, FEWEST_MEASUREMENTS) or "." not in text or re.search(r"^0\d", text, re.M):
         return False
     return not re.search(r"\.\d+0$", text, re.M) or len(set(map(len, re.findall(r"\.(\d*)", text)))) == 1
 
@@ -363,10 +392,14 @@ def _usual_spellings(uses: Counter[str]) -> dict[str, str]:
     for label in sorted(uses):
         groups.setdefault(folded(label), []).append(label)
     usual: dict[str, str] = {}
-    for group in (group for group in groups.values() if len(group) > 1 and len(groups) <= MOST_MERGED_LABELS):
+    if len(groups) > MOST_MERGED_LABELS:
+        return usual
+    for group in groups.values():
+        if len(group) == 1:
+            continue
         best = group[int(np.argmax([uses[label] for label in group]))]
         plainly_cased = (one.islower() or one.isupper() or one in (one.title(), one.capitalize()) for one in group)
-        is_word = (len(best) > 2 and all(plainly_cased)) or best.casefold() in ("m", "f", "y", "n", "no")
+        is_word = (len(best) > LONGEST_CODE and all(plainly_cased)) or best.casefold() in ("m", "f", "y", "n", "no")
         if is_word or len(set(map(unadorned, group))) == 1:
             usual |= {label: best for label in group if label != best}
     return usual

@@ -27,10 +27,26 @@ from riskfit.data.typed import is_text
 from riskfit.errors import RiskfitError, listing
 
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-DETECTED_BYTES = 4_000_000
-SAMPLE_CHARACTERS = 1 << 18
+
+# Detection reads only the start of a file. More of it would be surer, and slower to open.
+DETECTED_BYTES = 4_000_000  # for the encoding
+SAMPLE_CHARACTERS = 1 << 18  # for the layout
+FEWEST_SAMPLE_LINES = 12  # however long they are, so that there are rows below the header
+DIALECT_LINES = 40  # for the separator and the quotation mark
+DIALECT_CHARACTERS = 20_000
+DECIMAL_COLUMNS = 200  # for the decimal mark
+
+# Larger blocks and batches have less overhead, and take more memory.
 BLOCK_BYTES = 1 << 20
-BATCH_ROWS, BATCH_BYTES = 131_072, 20_000_000
+BATCH_ROWS = 131_072
+BATCH_BYTES = 20_000_000
+PYTHON_BATCH_CELLS = 200_000  # where each cell is a Python string
+SCANNED_BYTES = 1 << 18  # at a time, in the search for a leading zero
+
+# With fewer than one column in this many of whole numbers, they are quicker to check as text than the whole file is.
+COLUMNS_PER_WHOLE = 4
+# Lines in one cell that fit the header. With no numeric column to check them by, this many may be ordinary prose.
+MOST_ROWS_IN_CELL = 20
 
 # "whole" parses the rows once and keeps them. So does "typed", which does not keep the spelling of plain numbers.
 Mode = Literal["streamed", "whole", "typed"]
@@ -41,7 +57,11 @@ class DelimitedSheet:
 
     def __init__(self, name: str, open_bytes: Callable[[], Any], options: ReadOptions, mode: Mode) -> None:
         """`open_bytes` gives a new Arrow stream each time."""
-        self.name, self._open, self._options, self._mode, self.gap = name, open_bytes, options, mode, ""
+        self.name = name
+        self.gap = ""
+        self._open = open_bytes
+        self._options = options
+        self._mode = mode
         self._table: pa.Table | None = None
         self._short: dict[int, None] = {}
         with reading(name):
@@ -52,7 +72,7 @@ class DelimitedSheet:
                 Line(number, [cell.strip() for cell in row]) for number, row in self._split(lines, options.skip or 0)
             ]
             self.layout = self._with_row_names(find_layout(rows, name, guess=options.skip is None), lines)
-            shown = decimal_mark(cell for row in self.layout.sample for cell in row[:200])
+            shown = decimal_mark(cell for row in self.layout.sample for cell in row[:DECIMAL_COLUMNS])
         if self._separator == ",":  # there "1,2" may as well be a list, so it settles nothing for other columns
             shown = None if shown == "," else "."
         self.decimal = options.decimal or shown
@@ -88,18 +108,19 @@ class DelimitedSheet:
                 yield line.removeprefix("\ufeff")
 
     def _first_lines(self) -> list[str]:
-        lines, size = [], 0
+        lines = []
+        size = 0
         for line in islice(self._lines(self._options.skip or 0), SAMPLE_LINES):
             lines.append(line)
             size += len(line)
-            if size > SAMPLE_CHARACTERS and len(lines) >= 12:
+            if size > SAMPLE_CHARACTERS and len(lines) >= FEWEST_SAMPLE_LINES:
                 break
         return lines
 
     def _split(self, lines: Any, skip: int) -> Iterator[tuple[int, list[str]]]:
         """Each row, with the line on which it ends."""
         if self._separator == " ":
-            lines = (line.strip().replace("\t", " ").replace("# ", "#", line.startswith("#")) for line in lines)
+            lines = map(_spaced, lines)
         reader = csv.reader(lines, delimiter=self._separator, quotechar=self._quote, skipinitialspace=True)
         try:
             for row in reader:
@@ -135,9 +156,8 @@ class DelimitedSheet:
                 yield from self._checked(_gathered(self._small_batches()))
                 return
             if self._table is None:
-                self._table = pa.concat_tables(
-                    self._checked(self._at_once() if self._suits_arrow else self._small_batches())
-                )
+                batches = self._at_once() if self._suits_arrow else self._small_batches()
+                self._table = pa.concat_tables(self._checked(batches))
             yield self._table
 
     def _arrow_options(self, types: Mapping[int, pa.DataType], gap: str = "", *, breaks: bool = True) -> dict[str, Any]:
@@ -157,7 +177,8 @@ class DelimitedSheet:
         types, gap = self._sure_types() if self._mode == "typed" else ({}, "")
         for options in (self._arrow_options(types, gap, breaks=False), self._arrow_options({})):
             with suppress(pa.ArrowInvalid), self._open() as stream:  # a cell of another type, or an uneven line
-                table, self.gap = pyarrow.csv.read_csv(stream, **options), gap
+                table = pyarrow.csv.read_csv(stream, **options)
+                self.gap = gap
                 return iter([table])
         return self._small_batches()
 
@@ -169,8 +190,9 @@ class DelimitedSheet:
         columns = list(zip_longest(*layout.sample[:SAMPLE_CELLS], fillvalue=""))
         gap = min(set(MISSING).intersection(chain.from_iterable(columns[at] for at in layout.numeric)), default="")
         types = {at: sure_type([cell for cell in columns[at] if cell != gap]) for at in layout.numeric}
-        whole = list(types.values()).count(pa.int64())  # a few are quicker to check as text than the whole file is
-        if 4 * whole < layout.width or _has_leading_zero(self._open().read_buffer(), self._separator):
+        whole = list(types.values()).count(pa.int64())
+        are_few = COLUMNS_PER_WHOLE * whole < layout.width
+        if are_few or _has_leading_zero(self._open().read_buffer(), self._separator):
             types = {at: held for at, held in types.items() if held != pa.int64()}
         return {at: held for at, held in types.items() if held is not None}, gap
 
@@ -186,13 +208,16 @@ class DelimitedSheet:
                 return
         except pa.ArrowInvalid:
             pass
-        rows, names = self._even_rows(done), [str(at) for at in range(self.layout.width)]
-        while some := list(islice(rows, max(200_000 // len(names), 1))):
+        rows = self._even_rows(done)
+        names = [str(at) for at in range(self.layout.width)]
+        while some := list(islice(rows, max(PYTHON_BATCH_CELLS // len(names), 1))):
             yield pa.table([pa.array(cells, pa.string()) for cells in zip(*some, strict=True)], names)
 
     def _even_rows(self, first: int) -> Iterator[list[str]]:
         """The rows from this one on, each with as many cells as the header."""
-        width, last, cut_short = self.layout.width, "", None
+        width = self.layout.width
+        last = ""
+        cut_short = None
 
         def lines() -> Iterator[str]:
             nonlocal last
@@ -222,9 +247,12 @@ class DelimitedSheet:
         )
 
     def _checked(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        start, is_eurostat = 0, "\\time" in self.layout.header.cells[0].lower()
+        start = 0
+        is_eurostat = "\\time" in self.layout.header.cells[0].lower()
         for batch in batches:
-            for column in (own for own in batch.columns if is_text(own.type) and has_control_characters(own)):
+            for column in batch.columns:
+                if not is_text(column.type) or not has_control_characters(column):
+                    continue
                 if pc.any(pc.match_substring(column, "\0")).as_py():
                     self.line(start + len(batch) - 1)  # raises at the line
                 rows = pc.indices_nonzero(pc.match_substring_regex(column, rf"[\r\n].*\x{ord(self._separator):02x}"))
@@ -239,21 +267,27 @@ class DelimitedSheet:
         rows = [line.split(self._separator) for line in cell.splitlines()[1:]]
         fitting = [row for row in rows if len(row) == self.layout.width]
         if not self.layout.numeric:
-            return len(fitting) > 20
+            return len(fitting) > MOST_ROWS_IN_CELL
         return any(all(is_figure(row[at].strip()) for at in self.layout.numeric) for row in fitting)
+
+
+def _spaced(line: str) -> str:
+    """A line whose cells are apart by spaces alone. The # that starts a comment is no cell of its own."""
+    spaced = line.strip().replace("\t", " ")
+    return spaced.replace("# ", "#", 1) if line.startswith("#") else spaced
 
 
 def _has_leading_zero(content: pa.Buffer, separator: str) -> bool:
     """Whether some cell may start as 007 or 0x1F does."""
-    octets, size = np.frombuffer(content, np.uint8), 1 << 18
+    octets = np.frombuffer(content, np.uint8)
 
     def count(start: int) -> int:
-        run = octets[start : start + size + 2]
+        run = octets[start : start + SCANNED_BYTES + 2]
         before, after = run[:-2], run[2:]
         starts = (before <= ord(",")) | (before == ord(separator))
         return int((starts & (run[1:-1] == ord("0")) & (after >= ord("0")) & (after != ord(separator))).any())
 
-    return bool(sum_on_threads(count, range(0, len(octets), size)))
+    return bool(sum_on_threads(count, range(0, len(octets), SCANNED_BYTES)))
 
 
 def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -261,10 +295,12 @@ def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     rows = size = 0
     for table in tables:
         waiting.append(table)
-        rows, size = rows + len(table), size + table.get_total_buffer_size()
+        rows += len(table)
+        size += table.get_total_buffer_size()
         if rows >= BATCH_ROWS or size > BATCH_BYTES:
             yield pa.concat_tables(waiting)
-            waiting, rows, size = [], 0, 0
+            waiting = []
+            rows = size = 0
     if waiting:
         yield pa.concat_tables(waiting)
 
@@ -273,16 +309,19 @@ def _dialect(lines: list[str], stated: str | None) -> tuple[str, str]:
     """The separator, which is " " for any run of spaces and tabs, and the quotation mark."""
     import clevercsv
 
-    body = [line for line in lines if line.strip() and not line.startswith(("#", "sep="))][:40]
+    body = [line for line in lines if line.strip() and not line.startswith(("#", "sep="))][:DIALECT_LINES]
     if not body:
         return stated or ",", '"'
-    found = clevercsv.Sniffer().sniff("".join(body)[:20_000], delimiters=[stated] if stated else list(",;\t|"))
+    sample = "".join(body)[:DIALECT_CHARACTERS]
+    found = clevercsv.Sniffer().sniff(sample, delimiters=[stated] if stated else list(",;\t|"))
     quote = "'" if getattr(found, "quotechar", "") == "'" and body[0].lstrip().startswith("'") else '"'
     separator = getattr(found, "delimiter", "")
     tabs = {line.count("\t") for line in body}
     if stated or (len(tabs) == 1 and 0 not in tabs):  # whatever commas its cells hold
         return stated or "\t", quote
-    return " " if _is_apart_by_spaces(body, separator, quote) else separator or ",", quote
+    if _is_apart_by_spaces(body, separator, quote):
+        return " ", quote
+    return separator or ",", quote
 
 
 def _is_apart_by_spaces(lines: list[str], separator: str, quote: str) -> bool:

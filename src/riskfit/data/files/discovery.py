@@ -36,12 +36,14 @@ def files_at(path: str) -> list[str]:
     import pyarrow.dataset as ds
 
     found: list[str] = []
-    if os.path.isdir(root := _root(path)):
+    root = _root(path)
+    if os.path.isdir(root):
         with reading(path):
             found = ds.dataset(root, pa.schema([])).files if os.path.isdir(path) else _visible_matches(path, root)
     paths = sorted(own for own in found if own.lower().endswith(PARQUET_SUFFIXES + TEXT_SUFFIXES))
     tables = [own for own in paths if not own.lower().endswith((".txt", ".dat"))]
-    paths = tables if tables and os.path.isdir(path) else paths  # a folder's README is no part of its data
+    if tables and os.path.isdir(path):  # a folder's README is no part of its data
+        paths = tables
     if not paths:
         raise RiskfitError(f"There is no Parquet or CSV file at {path}.")
     if len({own.lower().endswith(PARQUET_SUFFIXES) for own in paths}) > 1:

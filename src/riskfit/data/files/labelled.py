@@ -51,10 +51,13 @@ def read_labelled(name: str, content: Any, kind: str, encoding: str | None) -> p
         seconds = read(io.BytesIO(content), usecols=times, disable_datetime_conversion=True)[0]
         columns |= {name: pd.to_timedelta(np.array(seconds[name], float), unit="s") for name in times}
     labels = about.variable_value_labels
-    if kind == "sas7bdat" and (catalogue := Path(name).expanduser().with_suffix(".sas7bcat")).is_file():
-        formats = pyreadstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
-        labels = {heading: formats.get(own, {}) for heading, own in about.variable_to_label.items()}
-    arrays, codes = [], {}
+    if kind == "sas7bdat":
+        catalogue = Path(name).expanduser().with_suffix(".sas7bcat")
+        if catalogue.is_file():
+            formats = pyreadstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
+            labels = {heading: formats.get(own, {}) for heading, own in about.variable_to_label.items()}
+    arrays = []
+    codes = {}
     for heading, cells in columns.items():
         values = pa.array(typed_vector(heading, cells).values, from_pandas=True)
         if is_text(values.type):
@@ -62,7 +65,8 @@ def read_labelled(name: str, content: Any, kind: str, encoding: str | None) -> p
         elif kind == "dta":
             values = _stata_periods(values, about.original_variable_types.get(heading) or "")
         stored = about.readstat_variable_types.get(heading, "")
-        values = values.cast(pa.int64()) if stored.startswith("int") and values.type == pa.float64() else values
+        if stored.startswith("int") and values.type == pa.float64():
+            values = values.cast(pa.int64())
         arrays.append(with_labels(values, labels.get(heading, {})))
         if pa.types.is_dictionary(arrays[-1].type) and not is_text(values.type):
             codes[heading] = sorted(code for code in labels[heading] if not isinstance(code, str))
@@ -75,7 +79,12 @@ def _stata_periods(values: Any, shown_as: str) -> Any:
     if period is None or values.type != pa.float64():
         return values
     counts = values.fill_null(0).to_numpy().astype(np.int64) - (1960 if period[1] == "y" else 0)
-    months, days = (counts // 52 * 12, counts % 52 * 7) if period[1] == "w" else (counts * _MONTHS[period[1]], 0)
+    if period[1] == "w":  # Stata's year has exactly 52 weeks
+        months = counts // 52 * 12
+        days = counts % 52 * 7
+    else:
+        months = counts * _MONTHS[period[1]]
+        days = 0
     starts = (np.datetime64("1960-01") + months).astype("datetime64[D]") + days
     return without(pa.array(starts.astype("datetime64[s]")), values.is_null())
 

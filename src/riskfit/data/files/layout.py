@@ -12,7 +12,20 @@ from typing import NamedTuple
 from riskfit.data.files.spellings import is_figure, is_missing
 from riskfit.errors import RiskfitError
 
+# The layout is judged from the first lines. More would be surer, and slower in a wide file.
 SAMPLE_LINES = 300
+VOTING_ROWS = 40  # these decide the table's width, and which columns are numeric
+ROWS_BELOW_YEARS = 8  # these show whether a row of years heads columns of something else
+
+ROW_NAMES_SHARE = 0.9  # of the rows that need a name; a total or a remark may have none
+FILLED_SHARE = 0.25  # a column counts in the width if more of it is filled, so that a stray cell does not
+FEWEST_ROWS_BELOW_UNITS = 5  # with fewer, a row of units is hard to tell from data
+LONGEST_UNIT = 15  # characters; longer text is more likely a remark or a value
+LATER_HEADERS = 3  # wide lines tried after the first; more would pass longer titles, and risk passing data
+# Lines with numbers above the header that make a table of their own. A few with one number each are settings.
+FEWEST_TABLE_ROWS = 3
+FEWEST_TABLE_PAIRS = 8
+
 _YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
 
 
@@ -53,7 +66,7 @@ class Layout:
     @property
     def has_row_names(self) -> bool:
         names = [row[0] for row in self.sample if row[0] and row != self.header.cells]
-        unique = len(set(names)) == len(names) >= max(0.9 * len(self.sample) - 1, 1)
+        unique = len(set(names)) == len(names) >= max(ROW_NAMES_SHARE * len(self.sample) - 1, 1)
         return self.header.cells[0] in ("", "Unnamed: 0") and unique
 
 
@@ -63,11 +76,13 @@ def find_layout(lines: Sequence[Line], name: str, *, guess: bool) -> Layout:
     if not filled:
         raise RiskfitError(f"{name} is empty." if guess else f"{name} has nothing below the lines that were skipped.")
     at = _header(filled, name) if guess else 0
-    header, above, below = filled[at], filled[:at], filled[at + 1 :]
+    header = filled[at]
+    above, below = filled[:at], filled[at + 1 :]
     notes = [f"Skipped the text above the header, which is on line {header.number}."] if above else []
     skip = header.number
-    if len(below) > 5 and _is_units(below[0].cells, [line.cells for line in below[1:]]):
-        skip, below = below[0].number, below[1:]
+    if len(below) > FEWEST_ROWS_BELOW_UNITS and _is_units(below[0].cells, [line.cells for line in below[1:]]):
+        skip = below[0].number
+        below = below[1:]
         notes.append(f"Skipped line {skip}, which gives units.")
     sample = [line.cells for line in below]
     titles = frozenset(cell for line in above for cell in line.cells if cell)
@@ -77,9 +92,12 @@ def find_layout(lines: Sequence[Line], name: str, *, guess: bool) -> Layout:
 def numeric_places(rows: Sequence[list[str]], width: int) -> list[int]:
     """The columns in which most of the first cells with a value are numbers."""
     votes: Counter[int] = Counter()
-    for row in rows[:40]:
+    for row in rows[:VOTING_ROWS]:
         for at, cell in enumerate(row[:width]):
-            votes[at] += 1 if is_figure(cell) else 0 if is_missing(cell) else -1
+            if is_figure(cell):
+                votes[at] += 1
+            elif not is_missing(cell):
+                votes[at] -= 1
     return sorted(at for at, vote in votes.items() if vote > 0)
 
 
@@ -94,8 +112,9 @@ def are_years(cells: Sequence[str], below: Sequence[list[str]] = ()) -> bool:
     if len(years) > 2 and _are_evenly_spaced(years):
         return not any(_are_evenly_spaced([row[at] for at in places if at < len(row)]) for row in below)
     under = [row[at] for row in below for at in places if at < len(row) and is_figure(row[at])]
-    like = re.compile(r"\d{4}") if len(years) == 1 else _YEAR
-    return sum(bool(like.fullmatch(cell)) for cell in under) <= (0 if len(years) == 1 else len(under) / 2)
+    if len(years) == 1:
+        return not any(re.fullmatch(r"\d{4}", cell) for cell in under)
+    return sum(bool(_YEAR.fullmatch(cell)) for cell in under) <= len(under) / 2
 
 
 def _are_evenly_spaced(cells: list[str]) -> bool:
@@ -107,10 +126,11 @@ def _are_evenly_spaced(cells: list[str]) -> bool:
 def _is_units(row: list[str], rest: list[list[str]]) -> bool:
     """Short words above the numeric columns, and nothing above the others."""
     units = {at: cell for at, cell in enumerate(row) if not is_missing(cell)}
-    if not units or not all(
-        len(cell) < 16 and not re.match(r"[-+$€£(.<>≤≥~ ]*\d|[A-Z]+\d+$", cell) for cell in units.values()
-    ):
+    if not units:
         return False
+    for cell in units.values():
+        if len(cell) > LONGEST_UNIT or re.match(r"[-+$€£(.<>≤≥~ ]*\d|[A-Z]+\d+$", cell):
+            return False
     return all(any(is_figure(cells[at]) for cells in rest if at < len(cells)) for at in units)
 
 
@@ -124,9 +144,9 @@ def _figures(line: Line) -> int:
 
 def _header(filled: list[Line], name: str) -> int:
     """The first line that is about as wide as the data."""
-    later = filled[len(filled) // 2 :][:40]
+    later = filled[len(filled) // 2 :][:VOTING_ROWS]
     uses = Counter(place for line in later for place, cell in enumerate(line.cells) if cell)
-    width = sum(count > len(later) / 4 for count in uses.values())
+    width = sum(count > FILLED_SHARE * len(later) for count in uses.values())
 
     following = {line.number: below for line, below in zip(filled, [*filled[1:], filled[-1]], strict=True)}
 
@@ -136,13 +156,13 @@ def _header(filled: list[Line], name: str) -> int:
         return _size(line) >= max(min(width, 2), width - 1) and not line.cells[0].startswith("sep=")
 
     def numbers(at: int) -> int:
-        return (
-            0 if are_years(filled[at].cells, [line.cells for line in filled[at + 1 : at + 9]]) else _figures(filled[at])
-        )
+        below = [line.cells for line in filled[at + 1 : at + 1 + ROWS_BELOW_YEARS]]
+        return 0 if are_years(filled[at].cells, below) else _figures(filled[at])
 
     wide = [at for at, line in enumerate(filled) if is_wide(line)] or list(range(len(filled)))
-    first, most = wide[0], max(map(_figures, later))
-    for at in wide[1:4]:  # a narrower line above a full one of words is still part of the title
+    first = wide[0]
+    most = max(map(_figures, later))
+    for at in wide[1 : 1 + LATER_HEADERS]:  # a narrower line above a full one of words is still part of the title
         apart = filled[at].number > filled[first].number + 1
         is_wider = _size(filled[first]) < _size(filled[at]) and (most or apart)
         is_set_off = most and filled[at].number > filled[at - 1].number + 1 and _size(filled[at]) >= width
@@ -156,7 +176,8 @@ def _header(filled: list[Line], name: str) -> int:
         )
     for (size, figures), run in groupby(filled[:first], key=lambda line: (_size(line), _figures(line))):
         lines = list(run)
-        if size > 1 and figures and len(lines) >= (3 if figures > 1 else 8):  # a few pairs are settings, not a table
+        fewest = FEWEST_TABLE_ROWS if figures > 1 else FEWEST_TABLE_PAIRS
+        if size > 1 and figures and len(lines) >= fewest:
             raise two_tables(name, lines[-1].number, filled[first].number)
     return first
 

@@ -39,11 +39,15 @@ def open_bytes(path: str) -> Any:
 
 def format_of(name: str, start: bytes) -> str:
     """From a file's name and first bytes: parquet, feather, workbook, r, a `labelled_format`, or text."""
-    if start.startswith((b"PAR1", b"ARROW1", b"FEA1")):
-        return "parquet" if start.startswith(b"PAR1") else "feather"
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    if start.startswith((b"ARROW1", b"FEA1")):
+        return "feather"
     if start.startswith(_WORKBOOKS):
         return "workbook"
-    return "r" if is_r_file(name, start) else labelled_format(name, start) or "text"
+    if is_r_file(name, start):
+        return "r"
+    return labelled_format(name, start) or "text"
 
 
 def _content(path: str) -> pa.Buffer:
@@ -155,8 +159,12 @@ def _frame_of(table: pa.Table) -> pd.DataFrame:
 
 def _typed_frame(table: pa.Table) -> pd.DataFrame:
     """As pandas would read it, except that no order is declared which the file does not declare."""
-    frame, viewed, said = _frame_of(table), arrow_table(table), PandasMetadata(table.schema)
-    for at, name in enumerate(said.listed if len(set(said.listed)) == frame.shape[1] else ()):
+    frame = _frame_of(table)
+    viewed = arrow_table(table)
+    said = PandasMetadata(table.schema)
+    if len(set(said.listed)) != frame.shape[1]:
+        return with_notes(frame, [])
+    for at, name in enumerate(said.listed):
         values = table.column(name)
         if pa.types.is_dictionary(said.typed(name, values).values.type) and viewed[name].kind == "label":
             levels = frame.iloc[:, at].astype("category").array

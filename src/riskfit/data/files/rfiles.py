@@ -17,16 +17,14 @@ from riskfit.data.files.options import ReadOptions
 from riskfit.data.files.workbook import chosen_part
 from riskfit.errors import RiskfitError, listing
 
+_STARTS = (b"RDX2\n", b"RDX3\n", b"X\n\0\0\0")
+_SUFFIXES = (".rds", ".rda", ".rdata")
 _SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 
 
 def is_r_file(name: str, start: bytes) -> bool:
     """Whether a file with this name and these first bytes, once gunzipped, is one of R's."""
-    return start.startswith((b"RDX2\n", b"RDX3\n", b"X\n\0\0\0")) or Path(name).suffix.lower() in (
-        ".rds",
-        ".rda",
-        ".rdata",
-    )
+    return start.startswith(_STARTS) or Path(name).suffix.lower() in _SUFFIXES
 
 
 def read_r(name: str, content: Any, options: ReadOptions) -> pd.DataFrame:
@@ -73,7 +71,8 @@ def _factor(codes: Any, about: Mapping[str, Any]) -> pd.Categorical:
 
 def _haven_labelled(values: Any, about: Mapping[str, Any]) -> Any:
     """A column that R read from Stata or SPSS follows the same rules as in those files."""
-    values, named = np.asanyarray(values), about.get("labels")
+    values = np.asanyarray(values)
+    named = about.get("labels")
     cells = pd.Series(_numbers(values) if values.dtype.kind in "iuf" else values.astype(object))
     is_missing = cells.isin([*about.get("na_values", ()), ""])
     if "na_range" in about:
@@ -82,16 +81,17 @@ def _haven_labelled(values: Any, about: Mapping[str, Any]) -> Any:
     if named is not None and values.dtype.kind in "iuf":  # rdata keeps the names of numbers, but not those of text
         names = named.coords[named.dims[0]].values
         labels = {code: str(name) for code, name in zip(_numbers(named.values), names, strict=True) if code == code}
-    return (
-        with_labels(pa.array(cells.to_numpy(), mask=(is_missing | cells.isna()).to_numpy()), labels).to_pandas().array
-    )
+    masked = pa.array(cells.to_numpy(), mask=(is_missing | cells.isna()).to_numpy())
+    return with_labels(masked, labels).to_pandas().array
 
 
 def _column(values: Any) -> Any:
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values
-    values = values if isinstance(values, np.ndarray) else np.asarray(getattr(values, "values", values))
-    values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values  # as scale() gives
+    if not isinstance(values, np.ndarray):
+        values = np.asarray(getattr(values, "values", values))
+    if values.ndim == 2 and values.shape[1] == 1:  # as scale() gives
+        values = values[:, 0]
     if not isinstance(values, np.ma.MaskedArray) or values.dtype.kind not in "bi":
         return values
     masked = pd.arrays.BooleanArray if values.dtype.kind == "b" else pd.arrays.IntegerArray

@@ -33,8 +33,11 @@ class SheetColumns:
         self.sheets = [sheet for sheet in sheets if sheet.layout.sample]
         if not self.sheets:
             raise RiskfitError(f"{first.name} has a header but no rows.")
-        self._options, self._keep, layout = options, keep, self.sheets[0].layout
-        self.names, self.unlisted = layout.names, layout.unlisted()
+        self._options = options
+        self._keep = keep
+        layout = self.sheets[0].layout
+        self.names = layout.names
+        self.unlisted = layout.unlisted()
         self.places = {name: place for place, name in enumerate(self.names)}
         self._left_out: list[LeftOut] = []
         self._sizes: list[list[int]] = []  # of each sheet's batches
@@ -45,9 +48,9 @@ class SheetColumns:
     def notes(self) -> list[str]:
         """What was left out of the sheets."""
         self.prepare([])
-        notes = [
-            note for sheet, own in zip(self.sheets, self._left_out, strict=True) for note in (*sheet.notes, *own.notes)
-        ]
+        notes: list[str] = []
+        for sheet, left_out in zip(self.sheets, self._left_out, strict=True):
+            notes += [*sheet.notes, *left_out.notes]
         if self.sheets[0].layout.has_row_names:
             notes.append("Left out the first column, which has no heading and numbers or names the rows.")
         return list(dict.fromkeys(notes))
@@ -63,10 +66,10 @@ class SheetColumns:
 
     def _dropped(self, at: int) -> list[Array]:
         """The places in each of a sheet's batches that are left out."""
-        starts, rows = np.cumsum([0, *self._sizes[at]]), self._left_out[at].rows
-        return [
-            own - start for own, start in zip(np.split(rows, np.searchsorted(rows, starts[1:-1])), starts, strict=False)
-        ]
+        starts = np.cumsum([0, *self._sizes[at]])
+        rows = self._left_out[at].rows
+        by_batch = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        return [own - start for own, start in zip(by_batch, starts, strict=False)]
 
     def prepare(self, places: Sequence[int]) -> None:
         """Read the text of these columns in one pass. The first pass also finds the rows that are not data."""
@@ -76,13 +79,15 @@ class SheetColumns:
         written: dict[int, list[Piece]] = {place: [] for place in places}
         with task("Parsing the data") as advance:
             for at in range(len(self.sheets)):
-                pieces, dropped = self._read(at, places, advance), self._dropped(at)
+                pieces = self._read(at, places, advance)
+                dropped = self._dropped(at)
                 for place in places:
                     written[place] += map(_without_rows, pieces[place], dropped)
         self._written |= written
 
     def _read(self, at: int, places: list[int], advance: Callable[[int], None]) -> dict[int, list[Piece]]:
-        sheet, sizes = self.sheets[at], []
+        sheet = self.sheets[at]
+        sizes = []
         same_order = sheet.layout.names == self.names
         own_places = {place: place if same_order else sheet.layout.names.index(self.names[place]) for place in places}
         pieces: dict[int, list[Piece]] = {place: [] for place in places}
@@ -124,7 +129,8 @@ class SheetColumns:
         marks = {sheet.decimal for sheet in self.sheets} - {None}
         decimal = marks.pop() if len(marks) == 1 else None
         cells = Cells(self.names[place], self._written[place], self._options, decimal, self._keep)
-        if isinstance(sheet := self.sheets[0], WorkbookSheet):
+        sheet = self.sheets[0]
+        if isinstance(sheet, WorkbookSheet):
             return sheet.parsed(cells, place, self._left_out[0].rows)
         return cells.parsed()
 

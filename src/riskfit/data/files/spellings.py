@@ -28,6 +28,9 @@ NO_VALUE = (
 )
 FIRST_SHORT_YEAR = 1940  # years of two digits run from this one
 CURRENCIES = "$€£¥"
+MOST_LABELS_WITH_UNIT = 8  # so few different cells, such as "5 mg" and "10 mg", are more likely levels than numbers
+UNIT_CELLS = 3  # searched for a unit, since the first may be a stray word
+TRIAL_CELLS = 50  # cast first, since Arrow goes on past a failure, slowly
 
 _NUMBERS = {
     mark: rf"^(?:[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{other}\d{{2,3}})*{other}\d{{3}})(?:{own}\d*)?|{own}\d+)"
@@ -71,8 +74,11 @@ def without(cells: Any, unwanted: Any) -> Any:
 def has_control_characters(cells: Any) -> bool:
     """Whether text may hold a NUL, a tab or a line break. This looks at the bytes, many times faster than a search."""
     chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
-    texts = (text for chunk in chunks if (text := chunk.buffers()[2]) is not None)
-    return any(np.frombuffer(text, np.uint8).min(initial=32) < ord(" ") for text in texts)
+    for chunk in chunks:
+        text = chunk.buffers()[2]
+        if text is not None and np.frombuffer(text, np.uint8).min(initial=32) < ord(" "):
+            return True
+    return False
 
 
 def tidied(cells: Any, na: Iterable[str]) -> Any:
@@ -107,7 +113,7 @@ def _every(fits: Any) -> None:
 
 def _cast(cells: Any, to: pa.DataType) -> Any:
     try:
-        cells[:50].cast(to)  # Arrow goes on past a failure, slowly
+        cells[:TRIAL_CELLS].cast(to)
         return cells.cast(to)
     except pa.ArrowInvalid:
         raise Misfit from None
@@ -171,13 +177,17 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     is_dollars = pc.match_substring_regex(marked, r"^[-(]?[$£]")  # $1,234 is never a dollar and a bit
     shows_point = pc.any(pc.and_(point, pc.or_(pc.invert(comma), is_dollars))).as_py()
     shows_comma = pc.any(pc.and_not(comma, point)).as_py()
-    return None if shows_point == shows_comma else "." if shows_point else ","
+    if shows_point == shows_comma:
+        return None
+    return "." if shows_point else ","
 
 
 def unit_of(cells: list[str]) -> str:
     """What follows the number in each of these different cells. A few, such as "5 mg" and "10 mg", are labels."""
-    found = next(filter(None, map(_UNIT.fullmatch, cells[:3])), None)
-    return found[1] if found and (len(cells) > 8 or found[1].startswith("°")) else ""
+    found = next(filter(None, map(_UNIT.fullmatch, cells[:UNIT_CELLS])), None)
+    if found and (len(cells) > MOST_LABELS_WITH_UNIT or found[1].startswith("°")):
+        return found[1]
+    return ""
 
 
 def iso_dates(cells: Any) -> Any:
@@ -202,7 +212,7 @@ def orders_of(cell: str) -> list[str]:
 
 def dates(cells: Any, order: str) -> Any:
     """Dates with month names, or in numbers: with a whole year first, or else in the `order` "dmy", "mdy" or "ymd"."""
-    spelt = [cell and _in_full(cell, order) for cell in cells.to_pylist()]
+    spelt = [_in_full(cell, order) if cell else cell for cell in cells.to_pylist()]
     times = pd.to_datetime(pd.Series(spelt, dtype=object), format="mixed", errors="coerce", utc=True)
     if times.isna().sum() > cells.null_count:
         raise Misfit
@@ -241,9 +251,12 @@ def durations(cells: Any) -> Any:
         digits = pc.utf8_lpad(pc.struct_field(parts, name), 1, "0")
         return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
-    sign = 1 - 2 * pc.fill_null(pc.starts_with(cells, "-"), False).to_numpy(zero_copy_only=False)
-    days, clock = part("days"), 3600 * part("hours") + 60 * part("minutes") + part("seconds")
-    seconds = sign * 86_400 * days + clock * (sign + (1 - sign) * (days > 0))  # -1 days +23:00:00 is an hour short
+    is_negative = pc.fill_null(pc.starts_with(cells, "-"), False).to_numpy(zero_copy_only=False)
+    sign = np.where(is_negative, -1, 1)
+    days = part("days")
+    clock = 3600 * part("hours") + 60 * part("minutes") + part("seconds")
+    clock_sign = np.where(days > 0, 1, sign)  # -1 days +23:00:00 is minus one hour
+    seconds = sign * 86_400 * days + clock * clock_sign
     return pa.array((1e6 * seconds).round(), from_pandas=True).cast(pa.int64(), safe=False).cast(pa.duration("us"))
 
 

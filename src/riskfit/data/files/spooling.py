@@ -21,16 +21,19 @@ class Spool:
     def __init__(self) -> None:
         with _spooling():
             self._file = tempfile.TemporaryFile(prefix="riskfit-", buffering=0)  # noqa: SIM115
-        self._lock, self._size = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._size = 0
         weakref.finalize(self, self._file.close)
 
     def keep(self, values: Any) -> Piece:
         """Write an Arrow array, and give the function that reads it back."""
         values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
         batch = pa.record_batch([values], ["values"])
-        schema, content = batch.schema, memoryview(batch.serialize())
+        schema = batch.schema
+        content = memoryview(batch.serialize())
         with self._lock, _spooling():
-            start, size = self._file.seek(self._size), len(content)
+            start = self._file.seek(self._size)
+            size = len(content)
             while content:
                 content = content[self._file.write(content) :]
             self._size += size

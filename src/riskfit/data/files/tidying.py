@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskfit.data.files.layout import Layout, are_years, two_tables
+from riskfit.data.files.layout import ROWS_BELOW_YEARS, Layout, are_years, two_tables
 from riskfit.data.files.spellings import is_figure, is_missing, numbers_among, tidied
 from riskfit.data.labels import plain_label
 from riskfit.data.typed import is_text
@@ -21,8 +21,19 @@ from riskfit.linalg import Array
 
 OPENING_CELLS = 500_000  # the first rows, in which subtotals and a label's other uses are looked for
 FEW_CELLS = 20_000  # these are quick to add up
-NEAR_MEAN = 0.05  # standard deviations
-MOST_FOOTER_ROWS = 60
+NEAR_MEAN = 0.05  # standard deviations: room for a rounded mean, and little for an ordinary row labelled "average"
+TOTAL_TOLERANCE = 1e-4  # relative: room for the rounding of a printed total, and little for a coincidence
+FEWEST_SUMMED_ROWS = 5  # among fewer, one row may well be the sum of the others by chance
+MOST_FOOTER_ROWS = 60  # more would allow longer footnotes, and put more data at risk
+MOST_FOOTER_NOTES = 4  # the other rows are only counted, to keep the notes short
+FEWEST_CAPTIONED_COLUMNS = 3  # among fewer, what looks like a caption is a row with a gap
+MOST_DIVIDING_BLANKS = 20  # more blank rows than this are spacing, and do not set tables apart
+
+# These only spare work: a cheap look at a part of the table comes before a costly one at all of it.
+MOST_TRIMMED_ROWS = 1000
+PROBED_COLUMNS = 8
+SUM_SAMPLE = 20  # rows, and columns
+
 _TOTAL = re.compile(
     r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|gesamt\w*|mean|average|overall|all)( ?\(.*\))?:?", re.I
 )
@@ -94,7 +105,9 @@ class _Scan:
     """What one pass over the rows finds. Nearly all are plain data, so a column or two first narrows the search."""
 
     def __init__(self, sheet: Sheet) -> None:
-        self.sheet, self.layout, self.n_rows = sheet, sheet.layout, 0
+        self.sheet = sheet
+        self.layout = sheet.layout
+        self.n_rows = 0
         self.blanks: list[Array] = []  # with the rows that repeat a title, as each page of a report does
         self.captions: list[Array] = []  # rows with words in one cell, and nothing else
         self.repeats: list[int] = []  # of the header
@@ -104,19 +117,24 @@ class _Scan:
         self._gap_above = False
 
     def add(self, batch: pa.Table) -> None:
-        start, room = self.n_rows, OPENING_CELLS // self.layout.width - self.n_rows
+        start = self.n_rows
+        room = OPENING_CELLS // self.layout.width - self.n_rows
         blank, captions = self._sparse_rows(batch)
         repeats = self._repeats(batch)
-        gaps = np.concatenate([blank, captions, [-1] * self._gap_above]).astype(np.int64)
+        gaps = np.concatenate([blank, captions]).astype(np.int64)
+        if self._gap_above:
+            gaps = np.append(gaps, -1)
         below = np.setdiff1d(gaps + 1, np.concatenate([gaps, repeats, [len(batch)]])).astype(np.int64)
         self.blanks.append(start + blank)
         self.captions.append(start + captions)
         self.repeats += (start + repeats).tolist()
         self.headers += [start + row for row in self._headers(batch, below)]
-        self.opening += [batch.slice(0, room)] if room > 0 else []
+        if room > 0:
+            self.opening.append(batch.slice(0, room))
         if len(blank) < len(batch):
             self.closing = [*self.closing[-1:], (start, batch)]
-        self.n_rows, self._gap_above = start + len(batch), len(batch) - 1 in gaps
+        self.n_rows = start + len(batch)
+        self._gap_above = len(batch) - 1 in gaps
 
     def _text(self, column: Any) -> Any:
         return column if is_text(column.type) else column.cast(pa.string()).fill_null(self.sheet.gap)
@@ -135,8 +153,8 @@ class _Scan:
     def _sparse_rows(self, batch: pa.Table) -> tuple[Array, Array]:
         probes = [at for at in range(self.layout.width) if self.layout.header.cells[at]][-2:] or [0]
         rows = _where(reduce(pc.or_, (_may_be_empty(batch.column(at)) for at in probes)))
-        if len(rows) > 1000:  # before trimming so many, look at more columns
-            empty = [_may_be_empty(column).to_numpy()[rows] for column in batch.columns[:8]]
+        if len(rows) > MOST_TRIMMED_ROWS:  # before trimming so many, look at more columns
+            empty = [_may_be_empty(column).to_numpy()[rows] for column in batch.columns[:PROBED_COLUMNS]]
             rows = rows[np.sum(empty, axis=0) >= len(empty) - 1]
         if not len(rows):
             return rows, rows
@@ -169,7 +187,7 @@ class _Scan:
 
         def is_header(cells: list[str]) -> bool:
             over_numbers = [cells[at] for at in numeric if not is_missing(cells[at])]
-            if sum(map(is_figure, over_numbers)) > 1 and are_years(cells, self.layout.sample[:8]):
+            if sum(map(is_figure, over_numbers)) > 1 and are_years(cells, self.layout.sample[:ROWS_BELOW_YEARS]):
                 return True
             return bool(over_numbers) and not any(re.match(r"\W*\d", cell) for cell in over_numbers)
 
@@ -195,7 +213,8 @@ class _Scan:
 
     def holds_means(self, cells: list[str]) -> bool:
         """Whether a row's numbers are all near the means of the first rows."""
-        places, opening = [at for at in self.layout.numeric if is_figure(cells[at])], pa.concat_tables(self.opening)
+        places = [at for at in self.layout.numeric if is_figure(cells[at])]
+        opening = pa.concat_tables(self.opening)
         stated = _numbers(self.sheet, pa.array([cells[at] for at in places], pa.string()))
         columns = (_numbers(self.sheet, opening.column(at)) for at in places)
         known = (column[np.isfinite(column)] for column in columns)
@@ -209,8 +228,12 @@ def _footer(scan: _Scan, notes: list[str]) -> list[int]:
     """The last rows, while they are remarks or are labelled as summaries."""
     blanks = np.concatenate([*scan.blanks, scan.repeats]).astype(np.int64)
     most = min(MOST_FOOTER_ROWS, scan.n_rows - len(blanks) - 2)
-    if most <= 0 or (not len(blanks) and _footer_label(scan, scan.last_rows(1, blanks)[0][1], False) is None):
+    if most <= 0:
         return []
+    if not len(blanks):
+        _, last = scan.last_rows(1, blanks)[0]
+        if _footer_label(scan, last, set_apart=False) is None:
+            return []
     blocks: list[list[tuple[int, list[str]]]] = []  # runs of rows with no blank one between
     for row, cells in scan.last_rows(most, blanks):
         if not blocks or blocks[-1][-1][0] < row - 1:
@@ -219,12 +242,14 @@ def _footer(scan: _Scan, notes: list[str]) -> list[int]:
     found: list[tuple[int, str, str]] = []
     for block in reversed(blocks):
         # In a file with blank rows throughout, one more sets nothing apart.
-        own = _footer_of_block(scan, block, block[0][0] - 1 in blanks and len(blanks) < scan.n_rows / 2 - 1)
+        set_apart = block[0][0] - 1 in blanks and len(blanks) < scan.n_rows / 2 - 1
+        own = _footer_of_block(scan, block, set_apart)
         found += own
         if len(own) < len(block):
             break
-    notes += [f"Left out the {kind} {label[:40]!r} at the end." for _, kind, label in found[:4]]
-    notes += [f"Left out {len(found) - 4} more such rows."] if len(found) > 4 else []
+    notes += [f"Left out the {kind} {label[:40]!r} at the end." for _, kind, label in found[:MOST_FOOTER_NOTES]]
+    if len(found) > MOST_FOOTER_NOTES:
+        notes.append(f"Left out {len(found) - MOST_FOOTER_NOTES} more such rows.")
     return [row for row, _, _ in found]
 
 
@@ -238,7 +263,8 @@ def _footer_of_block(scan: _Scan, block: list[tuple[int, list[str]]], set_apart:
     numeric = scan.layout.numeric
     is_legend = bool(numeric) and not any(is_figure(cells[at]) for _, cells in block for at in numeric)
     if set_apart and (is_legend or (2 * summaries >= len(block) > 1)):
-        return [(row, *(label or ("remark" if is_legend else "summary row", first))) for row, label, first in labels]
+        kind = "remark" if is_legend else "summary row"
+        return [(row, *(label or (kind, first))) for row, label, first in labels]
     found = [(row, *label) for row, label, _ in takewhile(lambda own: own[1], labels) if label]
     while found and _SUMMARY.fullmatch(found[-1][2]) and not any(_TOTAL.fullmatch(own[2]) for own in found):
         found.pop()  # Max is also a name
@@ -257,33 +283,48 @@ def _footer_label(scan: _Scan, cells: list[str], set_apart: bool) -> tuple[str, 
     if not filled or len(cells) == 1:
         return None
     place, cell = filled[0]
-    is_alone = sum(map(bool, cells)) == 1 and _REMARK.search(cell) and not is_missing(cell)
-    return ("remark", cell) if (is_alone or _CREDIT.match(cell)) and scan.is_unique(place, cell) else None
+    is_lone_remark = sum(map(bool, cells)) == 1 and _REMARK.search(cell) and not is_missing(cell)
+    if (is_lone_remark or _CREDIT.match(cell)) and scan.is_unique(place, cell):
+        return "remark", cell
+    return None
 
 
 def _check_one_table(sheet: Sheet, scan: _Scan, end: int) -> None:
     """Files that were joined repeat their header. With a caption, or other headings, it is another table."""
     blanks, captions = (np.concatenate([np.empty(0, np.int64), *own]) for own in (scan.blanks, scan.captions))
     gaps = np.union1d(blanks, captions)
-    # Captions that divide one table into sections start at its top. Among few columns, they are rows with gaps.
-    sections = sheet.layout.width < 3 or not len(captions) or np.isin(np.arange(captions[0]), blanks).all()
-    uncaptioned = [] if sections or len(blanks) > 20 else np.setdiff1d(captions + 1, gaps).tolist()
+    uncaptioned = []
+    if sheet.layout.width >= FEWEST_CAPTIONED_COLUMNS and len(captions) and len(blanks) <= MOST_DIVIDING_BLANKS:
+        # Captions that divide one table into sections start at its top.
+        are_sections = np.isin(np.arange(captions[0]), blanks).all()
+        if not are_sections:
+            uncaptioned = np.setdiff1d(captions + 1, gaps).tolist()
     for row in sorted({*scan.repeats, *scan.headers, *uncaptioned}):
-        first = row
-        while (at := np.searchsorted(gaps, first - 1)) < len(gaps) and gaps[at] == first - 1:
-            first -= 1
+        first = _start_of_gap(gaps, row)
         if first in (0, row) or row >= end:
             continue
         is_caption = np.isin(np.arange(first, row), captions)
-        after_blank = not is_caption.all() and (row in scan.headers or is_caption[-1])
-        if is_caption.any() if row in scan.repeats else after_blank:
+        if row in scan.repeats:
+            starts_table = bool(is_caption.any())
+        else:
+            starts_table = not is_caption.all() and (row in scan.headers or is_caption[-1])
+        if starts_table:
             raise two_tables(sheet.name, sheet.line(first - 1), sheet.line(row))
+
+
+def _start_of_gap(gaps: Array, row: int) -> int:
+    """The first of the run of `gaps` just above a row, or the row itself if there is none."""
+    at = np.searchsorted(gaps, row) - 1
+    while at >= 0 and gaps[at] == row - 1:
+        row -= 1
+        at -= 1
+    return row
 
 
 def _sums(sheet: Sheet, scan: _Scan, left_out: Array, notes: list[str]) -> Array:
     """Subtotals that add up, or else an unlabelled last row that is the sum of the others."""
     layout = sheet.layout
-    if not layout.numeric or scan.n_rows - len(left_out) < 5:
+    if not layout.numeric or scan.n_rows - len(left_out) < FEWEST_SUMMED_ROWS:
         return np.empty(0)
     opening = pa.concat_tables(scan.opening)
     labelled = [at for at in range(layout.width) if at == 0 or at not in layout.numeric]
@@ -323,8 +364,8 @@ def _numbers(sheet: Sheet, cells: Any) -> Array:
 
 def _could_be_sums(sheet: Sheet, cells: list[str], places: list[int]) -> bool:
     """Sums are mostly larger than the first rows' values. This spares a second reading of nearly every file."""
-    places = places[:20]
-    rows = [cells, *(row for row in sheet.layout.sample[:20] if len(row) > places[-1] and row != cells)]
+    places = places[:SUM_SAMPLE]
+    rows = [cells, *(row for row in sheet.layout.sample[:SUM_SAMPLE] if len(row) > places[-1] and row != cells)]
     sizes = np.abs(_numbers(sheet, pa.array([row[at] for row in rows for at in places]))).reshape(len(rows), -1)
     return 2 * (sizes[0] > np.nan_to_num(sizes[1:]).max(axis=0, initial=0)).sum() > len(places)
 
@@ -332,10 +373,14 @@ def _could_be_sums(sheet: Sheet, cells: list[str], places: list[int]) -> bool:
 def _running_sums(sheet: Sheet, left_out: Array, places: list[int], last: int) -> tuple[Array, Array, Array]:
     """The row `last` and those labelled as subtotals at `places`, their numbers, and the sums of the runs around."""
     rows: list[int] = []
-    stated, sums, start, carried = [], [], 0, np.zeros(len(sheet.layout.numeric))
+    stated = []
+    sums = []
+    start = 0
+    carried = np.zeros(len(sheet.layout.numeric))
     for batch in sheet.batches():
         numbers = np.arange(start, start + len(batch))
-        kept, marked = ~np.isin(numbers, left_out), numbers == last
+        kept = ~np.isin(numbers, left_out)
+        marked = numbers == last
         for at in places:
             marked |= _is_subtotal(batch.column(at)).to_numpy()
         values = np.column_stack([_numbers(sheet, batch.column(at)) for at in sheet.layout.numeric])
@@ -345,8 +390,10 @@ def _running_sums(sheet: Sheet, left_out: Array, places: list[int], last: int) -
             rows.append(start + row)
             stated.append(values[row])
             sums.append(carried + values[first:row].sum(axis=0))
-            first, carried = row + 1, 0 * carried
-        start, carried = start + len(batch), carried + values[first:].sum(axis=0)
+            first = row + 1
+            carried = 0 * carried
+        start += len(batch)
+        carried = carried + values[first:].sum(axis=0)
     return np.array(rows), np.array(stated), np.array([*sums, carried])
 
 
@@ -358,4 +405,4 @@ def _are_subtotals(stated: Array, sums: Array) -> bool:
 
 def _agree(stated: Array, sums: Array) -> Array:
     """To within the rounding of a printed total."""
-    return (sums != 0) & (np.abs(stated - sums) <= 1e-4 * np.abs(sums))
+    return (sums != 0) & (np.abs(stated - sums) <= TOTAL_TOLERANCE * np.abs(sums))

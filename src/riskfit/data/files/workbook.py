@@ -23,6 +23,10 @@ from riskfit.linalg import Array
 
 Merge = tuple[tuple[int, int], tuple[int, int]]  # the row and column of the first cell, and of the last
 
+# A sheet holds a table if enough of its first rows have several cells. One with fewer may be a cover or notes.
+SEARCHED_ROWS = 200
+FEWEST_TABLE_ROWS = 5
+
 _TYPES = {
     int: pa.float64(),
     float: pa.float64(),
@@ -43,7 +47,8 @@ class WorkbookSheet:
     def __init__(self, name: str, content: Any, options: ReadOptions) -> None:
         self.name = name
         rows, merges, self._notes = _chosen_sheet(name, content, options.sheet)
-        rows, skip = rows[: options.until], options.skip or 0
+        rows = rows[: options.until]
+        skip = options.skip or 0
         _fill_merged(rows, merges, across=False, first_row=skip)
         lines = [
             Line(number, [_shown(cell).strip() for cell in row])
@@ -70,7 +75,8 @@ class WorkbookSheet:
 
     def parsed(self, shown: Cells, place: int, left_out: Array) -> Parsed:
         """The values of the column at `place`, whose cells are `shown`, but for the rows `left_out`."""
-        cells, shown = np.delete(self._cells[:, place], left_out), replace(shown, decimal=self._text_decimal)
+        cells = np.delete(self._cells[:, place], left_out)
+        shown = replace(shown, decimal=self._text_decimal)
         types = {_TYPES[kind] for kind in set(map(type, cells)) - {str}}
         if len(types) != 1:
             return shown.labels() if types else shown.parsed()
@@ -78,8 +84,10 @@ class WorkbookSheet:
         typed = without_codes(pa.array([_value(cell) for cell in cells], types.pop()), shown.options.na)
         text = replace(shown, pieces=[in_memory(without(shown.pieces[0](), is_typed))])
         read = text.values(among_values=True)
-        if read is None or read.ambiguity:
-            return shown.labels()._replace(ambiguity=read and read.ambiguity)
+        if read is None:
+            return shown.labels()
+        if read.ambiguity:
+            return shown.labels()._replace(ambiguity=read.ambiguity)
         others = read.pieces[0]()
         if others.type != typed.type and others.null_count < len(others):
             if not (pa.types.is_integer(others.type) and pa.types.is_floating(typed.type)):
@@ -101,7 +109,9 @@ def _value(cell: Any) -> Any:
         return dt.datetime.combine(dt.date.min, cell) - dt.datetime.min
     if type(cell) is dt.date:
         return dt.datetime.combine(cell, dt.time())
-    return None if isinstance(cell, str) else float(cell) if type(cell) is int else cell
+    if isinstance(cell, str):
+        return None
+    return float(cell) if type(cell) is int else cell
 
 
 def _whole_if_exact(values: Any) -> Any:
@@ -121,18 +131,23 @@ def _chosen_sheet(name: str, content: Any, wanted: str | int | None) -> tuple[li
             sheet = book.get_sheet_by_name(title, load_merged_cells=False)
         return sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
 
-    shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-    titles = shown or book.sheet_names if wanted is None else [chosen_part("sheet", wanted, book.sheet_names)]
+    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    titles = visible or book.sheet_names
+    if wanted is not None:
+        titles = [chosen_part("sheet", wanted, book.sheet_names)]
     sheets = {title: load(title) for title in titles}
-    tables = [
-        title
-        for title, (rows, _) in sheets.items()
-        if sum(sum(cell != "" for cell in row) > 1 for row in rows[:200]) > 4
-    ]
+    tables = [title for title, (rows, _) in sheets.items() if _holds_table(rows)]
     if len(tables) > 1:
         raise RiskfitError(f"{name} has tables on the sheets {listing(map(repr, tables))}. Choose one with --sheet.")
     chosen = tables[0] if tables else max(sheets, key=lambda title: len(sheets[title][0]))
-    return *sheets[chosen], [f"Read the sheet {chosen!r}."] if wanted is None and len(book.sheet_names) > 1 else []
+    rows, merges = sheets[chosen]
+    notes = [f"Read the sheet {chosen!r}."] if wanted is None and len(book.sheet_names) > 1 else []
+    return rows, merges, notes
+
+
+def _holds_table(rows: list[list[Any]]) -> bool:
+    sizes = [sum(cell != "" for cell in row) for row in rows[:SEARCHED_ROWS]]
+    return sum(size > 1 for size in sizes) >= FEWEST_TABLE_ROWS
 
 
 def chosen_part(kind: str, wanted: str | int, names: list[str]) -> str:
@@ -156,7 +171,8 @@ def _fill_merged(rows: list[list[Any]], merges: list[Merge], *, across: bool, fi
 
 def _with_group_headings(layout: Layout, rows: list[list[Any]], merges: list[Merge]) -> Layout:
     """Headings that repeat are told apart by the merged cells above them, as in "2019 men" and "2020 men"."""
-    cells, uses = list(layout.header.cells), Counter(layout.header.cells)
+    cells = list(layout.header.cells)
+    uses = Counter(layout.header.cells)
     for (top, left), (bottom, right) in merges:
         if bottom == layout.header.number - 2 and left < len(cells):
             for at in range(left, min(right + 1, len(cells))):

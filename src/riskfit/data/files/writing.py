@@ -79,8 +79,10 @@ def write_frames(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -
     with atomic_path(path) as temporary:
         if name.endswith(PARQUET_SUFFIXES):
             return _write_parquet(frames, temporary)
-        with (gzip.open if name.endswith(".gz") else open)(temporary, "wt", encoding="utf-8", newline="") as stream:
-            return write_csv(frames, stream, delimiter="\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
+        opener = gzip.open if name.endswith(".gz") else open
+        delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+        with opener(temporary, "wt", encoding="utf-8", newline="") as stream:
+            return write_csv(frames, stream, delimiter=delimiter)
 
 
 def write_csv(frames: Iterable[pd.DataFrame], stream: IO[str], *, delimiter: str = ",") -> int:
@@ -101,11 +103,9 @@ def write_csv(frames: Iterable[pd.DataFrame], stream: IO[str], *, delimiter: str
 
 def flatten(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with plain names: a (statistic, class) column becomes `statistic[class]`."""
-    names = (
-        [f"{name[0]}[{name[1]}]" if name[1] != "" else name[0] for name in frame]
-        if frame.columns.nlevels > 1
-        else frame
-    )
+    names = list(frame)
+    if frame.columns.nlevels > 1:
+        names = [f"{name[0]}[{name[1]}]" if name[1] != "" else name[0] for name in names]
     return frame.set_axis([str(name) for name in names], axis="columns")
 
 
