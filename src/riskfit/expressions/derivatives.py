@@ -79,13 +79,16 @@ class _Algebra:
             return None
         return _times(left[:, None], right[None])
 
-    def chain(self, inner: Jet, value: Any, slope: Any, bend: Any) -> Jet:
-        curved = None if bend is None else _times(bend, self.outer(inner.first, inner.first))
-        return Jet(value, _times(slope, inner.first), _plus(_times(slope, inner.second), curved))
+    def chain(self, inner: Jet, value: Any, gradient: Any, curvature: Any) -> Jet:
+        """The chain rule, given the outer function's value and its two derivatives."""
+        curved = None if curvature is None else _times(curvature, self.outer(inner.first, inner.first))
+        return Jet(value, _times(gradient, inner.first), _plus(_times(gradient, inner.second), curved))
 
     def call(self, function: str, inner: Jet) -> Jet:
         value = FUNCTIONS[function].compute(inner.value)
-        return self.chain(inner, value, *_RULES[function](inner.value, value)) if function in _RULES else Jet(value)
+        if function not in _RULES:  # a step function, such as floor
+            return Jet(value)
+        return self.chain(inner, value, *_RULES[function](inner.value, value))
 
     def negative(self, inner: Jet) -> Jet:
         return Jet(*(None if part is None else -part for part in inner))
@@ -150,14 +153,16 @@ class _Algebra:
 
 def differentiate(tree: Node, values: Mapping[str, Any], by: Sequence[str], *, second: bool = True) -> Jet:
     """The value (rows), gradient (len(by) × rows) and Hessian (len(by) × len(by) × rows) of a checked tree."""
-    algebra, basis = _Algebra(second), np.eye(len(by))[:, :, None]
+    algebra = _Algebra(second)
+    basis = np.eye(len(by))[:, :, None]
 
     def jet(node: Node) -> Jet:
         if isinstance(node, Name) and node.name in by:
             return Jet(evaluate(node, values), basis[by.index(node.name)])
         if isinstance(node, Operation | Call) and not set(by).isdisjoint(names(node)):
             name = node.operator if isinstance(node, Operation) else node.function
-            if (found := algebra.apply(name, [jet(operand) for operand in node.operands])) is not None:
+            found = algebra.apply(name, [jet(operand) for operand in node.operands])
+            if found is not None:
                 return found
         return Jet(evaluate(node, values))
 

@@ -23,6 +23,8 @@ class Function(NamedTuple):
     most: int = 1
 
 
+MOST_ARGUMENTS = 50  # of maximum and minimum: far above a typed formula's needs, and a bound on the work
+
 _UNARY_UFUNCS = (
     *("log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square", "abs", "sign", "floor", "ceil"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arctanh"),
@@ -36,8 +38,8 @@ FUNCTIONS: dict[str, Function] = {
     "softplus": Function(lambda x: np.logaddexp(0.0, x)),
     "logcosh": Function(lambda x: np.abs(x) + np.log1p(np.expm1(-2 * np.abs(x)) / 2)),
     "power": Function(np.power, 2, 2),
-    "maximum": Function(lambda *values: reduce(np.maximum, values), 2, 50),
-    "minimum": Function(lambda *values: reduce(np.minimum, values), 2, 50),
+    "maximum": Function(lambda *values: reduce(np.maximum, values), 2, MOST_ARGUMENTS),
+    "minimum": Function(lambda *values: reduce(np.minimum, values), 2, MOST_ARGUMENTS),
     "clip": Function(np.clip, 3, 3),
     "where": Function(lambda test, yes, no: np.where(test != 0, yes, no), 3, 3),
 }
@@ -84,9 +86,12 @@ def _check_call(call: Call, learnt: Collection[str]) -> None:
         raise unknown("function", call.spelling or call.function, [*FUNCTIONS, *learnt])
     _, least, most = FUNCTIONS.get(call.function, (None, 1, 1))
     if call.options or not least <= len(call.operands) <= most:
-        wanted = (
-            "one argument" if most == 1 else f"{least} arguments" if least == most else f"{least} to {most} arguments"
-        )
+        if most == 1:
+            wanted = "one argument"
+        elif least == most:
+            wanted = f"{least} arguments"
+        else:
+            wanted = f"{least} to {most} arguments"
         raise RiskfitError(f"In {excerpt(render(call))}, {call.function} takes {wanted} and no options.")
 
 

@@ -25,9 +25,11 @@ from riskfit.expressions.tree import (
     children,
 )
 
+# Limits far above a typed formula's needs, which bound the work and keep within Python's limit on recursion.
 MOST_CHARACTERS = 20_000
 MOST_NESTING = 50
 MOST_DEPTH = 120  # a sum of k terms is k deep
+EXCERPT_CHARACTERS = 80  # about a line of a message
 
 CONSTANTS = {"pi": math.pi, "True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 _QUALIFIED_CONSTANTS = {"np.pi": math.pi, "math.pi": math.pi, "np.e": math.e, "math.e": math.e}
@@ -68,7 +70,7 @@ def tokenize(text: str) -> list[Token]:
 
 def excerpt(text: str) -> str:
     """Enough of the user's text for a message."""
-    return repr(text if len(text) <= 80 else text[:77] + "...")
+    return repr(text if len(text) <= EXCERPT_CHARACTERS else text[: EXCERPT_CHARACTERS - 3] + "...")
 
 
 def read(text: str, *, known: Container[str] = ()) -> Node:
@@ -87,7 +89,8 @@ class Parser:
     """A cursor over the tokens of a text. The formula grammar moves it too."""
 
     def __init__(self, text: str, known: Container[str]) -> None:
-        self.text, self.known = text, known
+        self.text = text
+        self.known = known
         self._tokens = tokenize(text)
         self._at = self._nesting = 0
 
@@ -129,19 +132,26 @@ class Parser:
             raise RiskfitError(f"{excerpt(self.text)} is nested more than {MOST_NESTING} deep. Simplify it.")
         tree = self._signed()
         compared = False
-        while BINARY.get(operator := _SPELLINGS.get(self.peek().text, self.peek().text), -1) >= least:
+        while BINARY.get(self._operator(), -1) >= least:
+            operator = self._operator()
             token = self.take()
             if compared and operator in COMPARISONS:
                 raise self.unexpected(token, "Write a range as two comparisons: a < x and x < b.")
             compared = operator in COMPARISONS
-            right = self.expression(BINARY[operator] + (operator != "**"))
+            # Only a power groups from the right.
+            right = self.expression(BINARY[operator] if operator == "**" else BINARY[operator] + 1)
             tree = Operation(operator, (tree, right), token.text)
         self._nesting -= 1
         return tree
 
+    def _operator(self) -> str:
+        """The next token, in an operator's standard spelling."""
+        spelling = self.peek().text
+        return _SPELLINGS.get(spelling, spelling)
+
     def _signed(self) -> Node:
         spelling = self.peek().text
-        operator = _SPELLINGS.get(spelling, spelling)
+        operator = self._operator()
         if operator != "+" and operator not in UNARY:
             return self.primary()
         self.take()

@@ -104,16 +104,22 @@ def _render_operation(tree: Operation, exact: bool) -> str:
         text = render(node, exact=exact)
         return f"({text})" if _binding(node) < least else text
 
-    spelling, binding = tree.spelling or tree.operator, _binding(tree)
+    spelling = tree.spelling or tree.operator
+    binding = _binding(tree)
     if len(tree.operands) == 1:
-        return spelling + " " * spelling.isalpha() + operand(tree.operands[0], binding)
+        space = " " if spelling.isalpha() else ""
+        return spelling + space + operand(tree.operands[0], binding)
     left, right = tree.operands
     if tree.operator == "**":
         return f"{operand(left, binding + 1)} {spelling} {operand(right, binding)}"
-    return f"{operand(left, binding + (tree.operator in COMPARISONS))} {spelling} {operand(right, binding + 1)}"
+    left_binding = binding + 1 if tree.operator in COMPARISONS else binding  # comparisons do not chain
+    return f"{operand(left, left_binding)} {spelling} {operand(right, binding + 1)}"
 
 
 def _binding(tree: Node) -> int:
     if isinstance(tree, Operation):
-        return (UNARY if len(tree.operands) == 1 else BINARY)[tree.operator]
-    return UNARY["-"] if isinstance(tree, Number) and tree.value < 0 else max(BINARY.values()) + 1
+        bindings = UNARY if len(tree.operands) == 1 else BINARY
+        return bindings[tree.operator]
+    if isinstance(tree, Number) and tree.value < 0:
+        return UNARY["-"]
+    return max(BINARY.values()) + 1
