@@ -14,6 +14,14 @@ from riskfit.runtime import blas
 
 Array = NDArray[Any]
 
+# Columns eliminated one by one before a single matrix product updates the rest. Wider panels leave less to BLAS.
+PANEL_COLUMNS = 64
+# An eigenvalue of a leverage matrix that is this near to 1 counts as 1: its rows alone determine that direction.
+LEVERAGE_ONE = 1e-9
+# Below this Frobenius norm, which bounds the eigenvalues, a few terms of a series replace an eigendecomposition.
+SERIES_BELOW = 0.05
+SERIES_TOLERANCE = 1e-11  # the size of the first power left out; a smaller one costs more matrix products
+
 
 @dataclass(frozen=True)
 class Root:
@@ -65,13 +73,14 @@ def independent_columns(gram: Array, tolerance: float) -> Array:
     """Which columns have more than this share unexplained by the earlier ones that were kept."""
     rest = unit_diagonal(gram)[0]
     kept = np.zeros(len(rest), bool)
-    for start in range(0, len(rest), 64):
-        panel = rest[:, :64].copy()
+    for start in range(0, len(rest), PANEL_COLUMNS):
+        panel = rest[:, :PANEL_COLUMNS].copy()
         for at in range(panel.shape[1]):
             panel[:, at] -= panel[:, :at] @ panel[at, :at]
             kept[start + at] = panel[at, at] > tolerance
             panel[:, at] *= panel[at, at] ** -0.5 if kept[start + at] else 0.0
-        rest = rest[64:, 64:] - panel[64:] @ panel[64:].T
+        below = panel[PANEL_COLUMNS:]
+        rest = rest[PANEL_COLUMNS:, PANEL_COLUMNS:] - below @ below.T
     return kept
 
 
@@ -96,14 +105,10 @@ def scaled_root(matrix: Array) -> Root:
     return Root(psd_root(scaled) * scale[:, None])
 
 
-# An eigenvalue of a leverage matrix that is this near to 1 is 1: nothing is left when its rows are.
-LEVERAGE_ONE = 1e-9
-
-
 def power_excess(matrices: Array, exponent: float) -> Array:
     """((I − B)^exponent − I) B⁻¹ for each symmetric B, with the pseudo-inverse where an eigenvalue is 1."""
     sizes = np.sqrt(np.einsum("gij,gij->g", matrices, matrices))
-    small = sizes < 0.05
+    small = sizes < SERIES_BELOW
     if small.all():
         return _binomial_series(matrices, exponent, sizes.max(initial=0.0))
     result = np.empty_like(matrices)
@@ -117,10 +122,11 @@ def power_excess(matrices: Array, exponent: float) -> Array:
 
 
 def _binomial_series(matrices: Array, exponent: float, size: float) -> Array:
-    terms = max(2, int(np.ceil(np.log(1e-11) / np.log(max(size, 1e-11)))))
+    terms = max(2, int(np.ceil(np.log(SERIES_TOLERANCE) / np.log(max(size, SERIES_TOLERANCE)))))
     coefficients = np.cumprod((np.arange(terms) - exponent) / np.arange(1, terms + 1))
     result = coefficients[-1] * matrices
     for power in range(terms - 2, -1, -1):
         np.einsum("gii->gi", result)[:] += coefficients[power]
-        result = result @ matrices if power else result
+        if power:
+            result = result @ matrices
     return result

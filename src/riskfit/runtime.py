@@ -18,7 +18,8 @@ from threadpoolctl import ThreadpoolController
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
-WORTH_THREADS = 2e9  # multiplications in one call
+# Multiplications in one call. A smaller product gains too little from threads that go on spinning after it.
+WORTH_THREADS = 2e9
 
 
 @cache

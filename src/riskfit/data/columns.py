@@ -95,9 +95,8 @@ class Column:
         if self.kind == "id":
             return self.as_spelt()
         codes, distinct = self.distinct()
-        return codes, tuple(
-            map(plain_label, distinct.to_pytimedelta() if self.kind == "duration" else distinct.tolist())
-        )
+        labels = distinct.to_pytimedelta() if self.kind == "duration" else distinct.tolist()
+        return codes, tuple(map(plain_label, labels))
 
     def distinct(self) -> tuple[Array, pd.Index]:
         """As `coded`, without a Python object for each number."""
@@ -146,7 +145,8 @@ class Column:
             return codes, labels, label_codes(labels, known)
         if ((places < 0).any() or spelt_twice(known)) and self.is_parsed:
             own_codes, spelt = self.as_spelt()
-            if ((own_places := label_codes(spelt, known)) >= 0).sum() >= (places >= 0).sum():
+            own_places = label_codes(spelt, known)
+            if (own_places >= 0).sum() >= (places >= 0).sum():
                 return own_codes, spelt, own_places
         return codes, labels, places
 
@@ -156,15 +156,13 @@ class Column:
         if self.is_parsed and not as_text and self.kind in ("number", "boolean"):
             values = self.values if self.labels is None else pa.array(self.values == 1, mask=self.values < 0)
         values = _chunked(pa.array(values) if isinstance(values, np.ndarray) else values)
-        if (
-            pa.types.is_dictionary(values.type)
-            or isinstance(values.type, pa.BaseExtensionType)
-            or _is_bytes(values.type)
-        ):
+        held = values.type
+        if pa.types.is_dictionary(held) or isinstance(held, pa.BaseExtensionType) or _is_bytes(held):
             codes, labels = self.coded()
-            values = (
-                pa.array(labels).take(pa.array(codes, mask=codes < 0)) if labels else pa.nulls(len(self), pa.string())
-            )
+            if labels:
+                values = pa.array(labels).take(pa.array(codes, mask=codes < 0))
+            else:
+                values = pa.nulls(len(self), pa.string())
         return pd.arrays.ArrowExtensionArray(values)
 
     def in_order(self, labels: Iterable[Any]) -> tuple[Any, ...]:
@@ -236,7 +234,11 @@ def _from_arrow(name: str, values: pa.ChunkedArray, declared: bool) -> Column:
         return Column(name, "boolean", values.cast(pa.int8()).fill_null(-1).to_numpy(), (False, True))
     if pa.types.is_dictionary(held):
         codes, labels, agreed = _recoded(values)
-        kind: Kind = "label" if not agreed else "ordered" if held.ordered else "category" if declared else "label"
+        kind: Kind = "label"
+        if agreed and held.ordered:
+            kind = "ordered"
+        elif agreed and declared:
+            kind = "category"
         return Column(name, kind, codes, labels)
     if isinstance(held, pa.BaseExtensionType):
         return _from_extension(name, values)
@@ -291,7 +293,8 @@ def _recoded(values: pa.ChunkedArray) -> tuple[Array, tuple[Any, ...], bool]:
     labels = tuple(dict.fromkeys(label for order in orders for label in order)) if common is None else common
     indices = [chunk.indices for chunk in values.chunks]
     if len(indices) == 1 and len(labels) == len(own_labels[0]) and pa.types.is_signed_integer(indices[0].type):
-        return (indices[0].fill_null(-1) if indices[0].null_count else indices[0]).to_numpy(), labels, True
+        filled = indices[0].fill_null(-1) if indices[0].null_count else indices[0]
+        return filled.to_numpy(), labels, True
     code_of = {label: at for at, label in enumerate(labels)}
     recode = {key: np.array([*(code_of.get(one, -1) for one in own), -1], np.int32) for key, own in different.items()}
     codes = [

@@ -44,7 +44,9 @@ def types_before_text(frame: Any) -> dict[str, Callable[[pd.Series], Column]]:
         name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.StringDtype) and isinstance(name, str)
     ]
     restorers: dict[str, Callable[[pd.Series], Column]] = {}
-    for step in frame.expr.walk() if texts else ():
+    if not texts:
+        return restorers
+    for step in frame.expr.walk():
         if type(step).__name__ == "FromPandas":
             original = pd.DataFrame(step.operand("frame")._data)
         elif type(step).__name__ == "ArrowStringConversion" and (pd.DataFrame(step.frame._meta).dtypes == "O").any():
@@ -52,7 +54,8 @@ def types_before_text(frame: Any) -> dict[str, Callable[[pd.Series], Column]]:
         else:
             continue
         for name in original.columns[original.dtypes == "O"].intersection(texts):
-            if (held := pd.api.types.infer_dtype(original[name], skipna=True)) in _PARSERS:
+            held = pd.api.types.infer_dtype(original[name], skipna=True)
+            if held in _PARSERS:
                 restorers[name] = partial(_restored, _PARSERS[held], original[name].dropna().iloc[0])
     return restorers
 

@@ -63,8 +63,11 @@ def _pandas_table(frame: pd.DataFrame) -> Table:
     from_file = frame.attrs.get("riskfit")
 
     def read(name: str) -> Column:
-        typed = typed_vector(name, frame[keys[name]] if name in keys else frame.index.get_level_values(levels[name]))
-        return column_of(name, _as_read(name, typed, from_file[name]) if name in (from_file or ()) else typed)
+        values = frame[keys[name]] if name in keys else frame.index.get_level_values(levels[name])
+        typed = typed_vector(name, values)
+        if from_file and name in from_file:
+            typed = _as_read(name, typed, from_file[name])
+        return column_of(name, typed)
 
     headings = Headings(map(str, frame.columns.tolist()), levels, any_case=from_file is not None)
     return Table.of(headings, len(frame), read, labels=frame.index)
@@ -144,7 +147,11 @@ def _dict_table(frame: Mapping[Any, Any]) -> Table:
     for name, length in lengths.items():
         if length != n_rows:
             raise RiskfitError(f"Column {name!r} has {length:,} values, where another column has {n_rows:,}.")
-    indexes = {name: index for name, values in given.items() if (index := index_of(values)) is not None}
+    indexes = {}
+    for name, values in given.items():
+        index = index_of(values)
+        if index is not None:
+            indexes[name] = index
     first = next(iter(indexes.values()), None)
     for name, index in indexes.items():
         check_same_index(index, first, f"Column {name!r}")
@@ -167,14 +174,9 @@ class PandasMetadata:
         stored = said.get("index_columns", [])
         self.described = {column.get("field_name") or column["name"]: column for column in said.get("columns", [])}
         self.index_columns = [name for name in stored if isinstance(name, str) and name in schema.names]
-        self.range = next(
-            (
-                pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
-                for own in stored
-                if isinstance(own, dict)
-            ),
-            None,
-        )
+        ranges = (own for own in stored if isinstance(own, dict))
+        indexes = (pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"]) for own in ranges)
+        self.range = next(indexes, None)
         self.codes = json.loads((schema.metadata or {}).get(VALUE_CODES, "{}"))
         self.listed = [name for name in schema.names if name not in self.index_columns]
 
@@ -203,7 +205,9 @@ class PandasMetadata:
         """The stored index of some rows."""
         levels = [table.column(name).to_pandas() for name in self.index_columns]
         names = [self.described.get(name, {}).get("name") for name in self.index_columns]
-        return pd.MultiIndex.from_arrays(levels, names=names) if levels[1:] else pd.Index(levels[0]).rename(names[0])
+        if len(levels) > 1:
+            return pd.MultiIndex.from_arrays(levels, names=names)
+        return pd.Index(levels[0]).rename(names[0])
 
 
 def arrow_table(table: Any, *, any_case: bool = False) -> Table:

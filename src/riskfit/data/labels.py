@@ -16,6 +16,10 @@ from riskfit.linalg import Array
 
 # Whole numbers below this are exact in float64.
 EXACT_BELOW = 2**53
+# A number that was widened from single precision prints longer than one that a person would type.
+LONGEST_TYPED = 15
+# Single precision has about seven digits, so its shortest spelling of a larger number would change the whole part.
+SINGLE_BELOW = 1e7
 _NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 
 
@@ -32,7 +36,7 @@ def plain_label(label: Any) -> Any:
 
 def _as_typed(number: float) -> float:
     """0.1 for the 0.10000000149011612 that single precision makes of it."""
-    is_single = len(repr(number)) > 15 and abs(number) < 1e7 and float(np.float32(number)) == number
+    is_single = len(repr(number)) > LONGEST_TYPED and abs(number) < SINGLE_BELOW and float(np.float32(number)) == number
     return float(str(np.float32(number))) if is_single else number
 
 
@@ -91,7 +95,8 @@ def _label_codes(labels: tuple[Any, ...], known: tuple[Any, ...], truths: bool) 
 
     loose: dict[Any, int] = {}
     for text, at in exact.items():
-        loose[meaning(text)] = -1 if meaning(text) in loose else at
+        key = meaning(text)
+        loose[key] = -1 if key in loose else at
     codes = [loose.get(meaning(label), -1) if at < 0 else at for label, at in zip(labels, codes, strict=True)]
     return np.array(codes, np.int32)
 

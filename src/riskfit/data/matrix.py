@@ -16,14 +16,24 @@ Rows = slice | Array
 
 # A block of this many cells stays in cache, and is long enough that NumPy's overhead per call does not count.
 BLOCK_CELLS = 400_000
+FEWEST_BLOCK_ROWS = 2048  # each block adds a width × width matrix to a sum, so wide ones cannot be short
+MOST_BLOCK_ROWS = 32_768  # each block also has vectors with a value for each row, however narrow it is
+FEWEST_SCRATCH_CELLS = 10_000  # a smaller temporary is cheap to allocate afresh
 
+# A triangular root is multiplied in strips of columns. More strips skip more zeros, in smaller and slower products.
+STRIP_COLUMNS = 100
+MOST_STRIPS = 4
+
+# NumPy pays for each row of a reduction, so rows narrower than this are laid side by side, this many at a time.
+FOLDED_BELOW_WIDTH = 256
+FOLDED_ROWS = 32
 
 _local = threading.local()
 
 
 def dense_block_rows(width: int) -> int:
     """Rows per block. Wide blocks are kept long, because each one adds a width × width matrix to a sum."""
-    return int(np.clip(BLOCK_CELLS // max(width, 1), 2048, 32768))
+    return int(np.clip(BLOCK_CELLS // max(width, 1), FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS))
 
 
 class Matrix(ABC):
@@ -115,14 +125,14 @@ class DenseMatrix(Matrix):
 
     def gram(self, weights: Array | None = None) -> Array:
         if weights is None:
-            root, scaled = np.ones(len(self.values)), self.values
+            root = np.ones(len(self.values))
+            scaled = self.values
         elif len(weights) and weights[0] == weights[-1] and not np.ptp(weights):  # as under squared loss
             return self.gram() * weights[0]
         elif weights.min(initial=0.0) >= 0:
             root = np.sqrt(weights)
-            scaled = np.multiply(
-                self.values, root[:, None], out=_scratch(self.values.shape, self.values.strides[0] == 8)
-            )
+            by_column = self.values.strides[0] == 8  # the bytes of one float64
+            scaled = np.multiply(self.values, root[:, None], out=_scratch(self.values.shape, by_column))
         else:
             return self.tdot(self.dense() * weights[:, None])
         inner = scaled.T @ scaled
@@ -138,11 +148,15 @@ class DenseMatrix(Matrix):
         return DenseMatrix(self.values * self.values, self.intercept).tdot(weights)
 
     def quad(self, inverse: Root) -> Array:
-        first, root = int(self.intercept), inverse.root
-        # |Xr + c|² = |Xr|² + 2 X(rc) + |c|², which spares adding the intercept's row to every row of Xr.
-        forms = self.values @ (2 * root[1:] @ root[0]) + root[0] @ root[0] if first else np.zeros(len(self.values))
-        strips = 1 + root.shape[1] // 100 if inverse.triangular else 1  # a triangle's zeros are skipped
-        for start, stop in pairwise(root.shape[1] * at // min(strips, 4) for at in range(min(strips, 4) + 1)):
+        first = int(self.intercept)
+        root = inverse.root
+        if self.intercept:
+            # |Xr + c|² = |Xr|² + 2 X(rc) + |c|², which spares adding the intercept's row to every row of Xr.
+            forms = self.values @ (2 * root[1:] @ root[0]) + root[0] @ root[0]
+        else:
+            forms = np.zeros(len(self.values))
+        strips = min(1 + root.shape[1] // STRIP_COLUMNS, MOST_STRIPS) if inverse.triangular else 1
+        for start, stop in pairwise(root.shape[1] * at // strips for at in range(strips + 1)):
             depth = stop if inverse.triangular else len(root)
             whitened = _scratch((len(forms), stop - start), False)
             np.matmul(self.values[:, : depth - first], root[first:depth, start:stop], out=whitened)
@@ -173,7 +187,7 @@ def _scratch(shape: tuple[int, ...], by_column: bool) -> Array:
     Fresh memory must be paged in, which Dask's workers do each time.
     """
     size = shape[0] * shape[1]
-    if size > 2 * BLOCK_CELLS or size < 10_000:
+    if size > 2 * BLOCK_CELLS or size < FEWEST_SCRATCH_CELLS:
         return np.empty(shape, order="F" if by_column else "C")
     if not hasattr(_local, "room"):
         _local.room = np.empty(2 * BLOCK_CELLS)
@@ -187,8 +201,8 @@ def _take_columns(values: Array, columns: Array) -> Array:
 def _reduce(function: np.ufunc, values: Array, initial: float) -> Array:
     """Reduce down the columns. Short rows are first laid side by side, since NumPy pays for each row."""
     n_rows, width = values.shape
-    folded = n_rows - n_rows % 32
-    if values.flags.c_contiguous and folded and 0 < width < 256:
-        head = function.reduce(values[:folded].reshape(-1, 32 * width), axis=0).reshape(32, width)
+    folded = n_rows - n_rows % FOLDED_ROWS
+    if values.flags.c_contiguous and folded and 0 < width < FOLDED_BELOW_WIDTH:
+        head = function.reduce(values[:folded].reshape(-1, FOLDED_ROWS * width), axis=0).reshape(FOLDED_ROWS, width)
         values = np.concatenate([head, values[folded:]])
     return function.reduce(values, axis=0, initial=initial)

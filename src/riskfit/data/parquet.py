@@ -24,7 +24,10 @@ from riskfit.data.table import Headings, PartedIndex, Table
 from riskfit.data.typed import Typed
 from riskfit.errors import RiskfitError, listing
 
+# Larger batches have less overhead, and take more memory on each thread.
 BATCH_CELLS = 1_500_000
+FEWEST_BATCH_ROWS = 2048
+MOST_BATCH_ROWS = 131_072
 
 
 class _Group(NamedTuple):
@@ -37,8 +40,9 @@ class _Group(NamedTuple):
 
     def batches(self, names: Sequence[str], rows: int | None = None) -> Iterator[pa.RecordBatch]:
         names = [name for name in names if name in self.schema.names] or self.schema.names[:1]
+        rows = rows or min(max(BATCH_CELLS // len(names), FEWEST_BATCH_ROWS), MOST_BATCH_ROWS)
         with reading(self.file):
-            yield from self.read(names, rows or min(max(BATCH_CELLS // len(names), 2048), 131_072))
+            yield from self.read(names, rows)
 
 
 def open_parquet(paths: Sequence[str], na: Sequence[str] = ()) -> StreamSource:
@@ -89,7 +93,8 @@ class _Groups:
     """Groups of rows whose types may widen, as from integers to decimals, and to which columns may be added."""
 
     def __init__(self, groups: list[_Group], na: Sequence[str]) -> None:
-        self.groups, self.na = [group for group in groups if group.n_rows] or groups[:1], na
+        self.groups = [group for group in groups if group.n_rows] or groups[:1]
+        self.na = na
         self.files = {group.file: group for group in reversed(self.groups)}  # each file's first
         self.files = dict(reversed(self.files.items()))
         with reading(self.groups[0].file):
@@ -124,7 +129,7 @@ class _Groups:
     def _labels(self) -> PartedIndex | None:
         if not self.first.index_columns:
             return self._stored_ranges()
-        if not all(said.index_columns == self.first.index_columns != [] for said in self.said.values()):
+        if any(said.index_columns != self.first.index_columns for said in self.said.values()):
             return None
         starts = list(accumulate((group.n_rows for group in self.groups[:-1]), initial=0))
         return PartedIndex(lambda: starts, self._index)
@@ -188,9 +193,9 @@ class _Groups:
         """Each group of rows stores the labels anew."""
         wanted = {group.file for group in files}
         firsts = (next(iter(filter(len, own.batches([name], 1))), None) for own in self.groups if own.file in wanted)
-        stored = [batch.column(name) for batch in firsts if batch is not None] or _no_rows(files[0].schema.field(name))[
-            0
-        ].chunks
+        stored = [batch.column(name) for batch in firsts if batch is not None]
+        if not stored:
+            stored = _no_rows(files[0].schema.field(name)).column(0).chunks
         held = pa.dictionary(pa.int32(), stored[0].type.value_type, all(own.type.ordered for own in stored))
         values = pa.chunked_array([own.cast(held) for own in stored], held)
         return column_of(name, Typed(values, declared=True)).rows(slice(0, 0))

@@ -23,8 +23,8 @@ from riskfit.data.table import PIECE_ROWS, PartedIndex, Table
 from riskfit.errors import RiskfitError
 from riskfit.runtime import blas
 
-FAN_IN = 8
-CHECKED_ROWS = 64
+FAN_IN = 8  # sums merged by one task; more make fewer tasks, each of which holds more in memory
+CHECKED_ROWS = 64  # hashed in each partition on each pass; more would catch smaller changes, at more cost
 
 
 class _Partition(NamedTuple):
@@ -49,7 +49,8 @@ class DaskSource(_Remote):
     def __init__(self, frame: Any) -> None:
         self._restorers = types_before_text(frame)
         self._splits: dict[tuple[Any, ...], list[_Partition]] = {}
-        self._frame, self.is_reordered = frame, is_shuffled(frame)
+        self._frame = frame
+        self.is_reordered = is_shuffled(frame)
         if not self.is_reordered and is_opaque(frame):
             self.is_reordered = len({tuple(_checksums(frame.to_delayed())) for _ in range(2)}) > 1
         if self.is_reordered:
@@ -71,12 +72,15 @@ class DaskSource(_Remote):
 
     def _partitions(self, columns: Sequence[str]) -> list[_Partition]:
         """Dask splits the rows anew for each choice of columns."""
-        frame, headings = self._frame, {self.head.headings.resolve(name) for name in columns}
+        frame = self._frame
+        headings = {self.head.headings.resolve(name) for name in columns}
         if not headings and self._splits:
             return next(iter(self._splits.values()))
         wanted = tuple(name for name in frame.columns if str(name) in headings) or tuple(frame.columns[:1])
         if wanted not in self._splits:
-            parts = (frame if len(wanted) == len(frame.columns) else frame[list(wanted)]).to_delayed()
+            if len(wanted) != len(frame.columns):
+                frame = frame[list(wanted)]
+            parts = frame.to_delayed()
             checksums = _checksums(parts)
             starts = accumulate((n_rows for n_rows, _ in checksums), initial=0)
             self._splits[wanted] = list(map(_Partition, parts, starts, checksums))
@@ -101,7 +105,9 @@ class RemoteStream(_Remote):
     """Files that the workers read for themselves, by the same rules as any stream."""
 
     def __init__(self, stream: StreamSource) -> None:
-        self._stream, self.head, self.notes = stream, stream.head, stream.notes
+        self._stream = stream
+        self.head = stream.head
+        self.notes = stream.notes
 
     def sum(self, function: Callable[[Table], Any], columns: Sequence[str]) -> Any:
         headings, stretches = self._stream.plan(columns)

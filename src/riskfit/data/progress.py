@@ -32,7 +32,9 @@ def task(description: str, total: float | None = None) -> AbstractContextManager
 
 def track(items: Iterable[Item], description: str, *, total: float | None = None) -> Iterator[Item]:
     """The items, each reported as one step of a task."""
-    with task(description, len(items) if total is None and isinstance(items, Sized) else total) as advance:
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    with task(description, total) as advance:
         for item in items:
             yield item
             advance(1)

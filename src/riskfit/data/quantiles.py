@@ -13,14 +13,16 @@ from riskfit.linalg import Array
 # Sums a function of (values, how many times each stands) over the pieces of some data.
 Summer = Callable[[Callable[[Array, Array], Any]], Any]
 
-MOST_COLLECTED = 2_000_000
-BINS = 4096
+MOST_COLLECTED = 2_000_000  # values held in memory at once; fewer would take more passes
+BINS = 4096  # each pass narrows a quantile's range by about this factor
+MOST_REFINEMENTS = 8  # no histogram can split ties, so the narrowing has to stop
 
 
 def quantiles(values: Array, counts: Array, shares: Sequence[float] | Array) -> Array:
     """R's default quantiles, as if each value were repeated."""
     order = np.argsort(values)
-    ordered, ends = values[order], np.cumsum(counts[order])
+    ordered = values[order]
+    ends = np.cumsum(counts[order])
     ranks = _ranks(ends[-1], shares)
     return _between(ordered[np.minimum(np.searchsorted(ends, np.floor(ranks) + 0.5), len(ends) - 1)], ranks)
 
@@ -43,7 +45,7 @@ def summed_quantiles(summer: Summer, shares: Sequence[float] | Array) -> Array:
     ranks = _ranks(total, shares)
     wanted = np.floor(ranks).ravel() + 0.5
     edges = np.unique(np.linspace(span.low, span.high, BINS))
-    for _ in range(8):
+    for _ in range(MOST_REFINEMENTS):
         mass = _histogram(summer, edges)
         bins = np.unique(np.searchsorted(np.cumsum(mass), wanted))
         if mass[bins].sum() <= MOST_COLLECTED:
@@ -72,4 +74,6 @@ def _histogram(summer: Summer, edges: Array) -> Array:
 def median_deviation(values: Array) -> float:
     """The median distance from the median, of the values that differ from it. If none does, their size, or else 1."""
     deviations = np.abs(values - np.median(values))
-    return float(np.median(deviations[deviations > 0])) if deviations.any() else float(abs(values[0])) or 1.0
+    if deviations.any():
+        return float(np.median(deviations[deviations > 0]))
+    return float(abs(values[0])) or 1.0

@@ -14,6 +14,10 @@ from riskfit.linalg import Array, Root
 
 # The most numbers that one block may store: 32 MB of them.
 MOST_BLOCK_CELLS = 4_000_000
+# Longer blocks have less overhead for each row. Shorter ones take less memory, and share out better among threads.
+USUAL_BLOCK_ROWS = 32_768
+FEWEST_BLOCK_ROWS = 2048
+MOST_BLOCK_ROWS = 262_144
 
 
 def sparse_block_rows(width: int, *, stored: float = 1.0) -> int:
@@ -21,8 +25,8 @@ def sparse_block_rows(width: int, *, stored: float = 1.0) -> int:
 
     A sparse row costs little next to the width × width matrix that each block adds to a sum, so wide blocks are long.
     """
-    wanted = max(width * width // 4, 32_768)
-    return int(max(min(wanted, MOST_BLOCK_CELLS / max(stored, 1.0), 262_144), 2048))
+    wanted = max(width * width // 4, USUAL_BLOCK_ROWS)
+    return int(max(min(wanted, MOST_BLOCK_CELLS / max(stored, 1.0), MOST_BLOCK_ROWS), FEWEST_BLOCK_ROWS))
 
 
 @dataclass(frozen=True)
@@ -185,7 +189,9 @@ class SparseMatrix(Matrix):
         return np.maximum(forms, 0.0, out=forms)
 
     def ranges(self) -> tuple[Array, Array]:
-        low, high, counts = np.full(self.width, np.inf), np.full(self.width, -np.inf), np.zeros(self.width, np.int64)
+        low = np.full(self.width, np.inf)
+        high = np.full(self.width, -np.inf)
+        counts = np.zeros(self.width, np.int64)
         _kernels().entry_ranges(low[self._first :], high[self._first :], counts[self._first :], *self._entries[1:])
         has_zero = counts < self.shape[0]
         np.minimum(low, 0.0, out=low, where=has_zero)

@@ -75,7 +75,8 @@ def dot_vector(product: Array, starts: Array, indices: Array, values: Array | No
 def dot_matrix(product: Array, starts: Array, indices: Array, values: Array | None, theta: Array) -> None:
     for row in range(len(product)):
         for entry in range(starts[row], starts[row + 1]):
-            column, value = indices[entry], 1.0 if values is None else values[entry]
+            column = indices[entry]
+            value = 1.0 if values is None else values[entry]
             for k in range(product.shape[1]):
                 product[row, k] += value * theta[column, k]
 
@@ -92,7 +93,8 @@ def tdot_vector(product: Array, starts: Array, indices: Array, values: Array | N
 def tdot_matrix(product: Array, starts: Array, indices: Array, values: Array | None, by_row: Array) -> None:
     for row in range(len(by_row)):
         for entry in range(starts[row], starts[row + 1]):
-            column, value = indices[entry], 1.0 if values is None else values[entry]
+            column = indices[entry]
+            value = 1.0 if values is None else values[entry]
             for k in range(product.shape[1]):
                 product[column, k] += value * by_row[row, k]
 
@@ -110,10 +112,12 @@ def half_gram(
             weighted[k + 1] = weight * dense[row, k]
         stop = starts[row + 1]
         for entry in range(starts[row], stop):
-            column, value = indices[entry], 1.0 if values is None else values[entry]
+            column = indices[entry]
+            value = 1.0 if values is None else values[entry]
             for k in range(len(weighted)):
                 cross[column, k] += value * weighted[k]
-            place, left = column + first, weight * value
+            place = column + first
+            left = weight * value
             half[place, place] += 0.5 * left * value
             for later in range(entry + np.uint64(1), stop):
                 half[place, indices[later] + first] += left * (1.0 if values is None else values[later])
@@ -146,9 +150,11 @@ def quadratic_forms(
         own = projected[row, 0]
         for k in range(dense.shape[1]):
             own += projected[row, k + 1] * dense[row, k]
-        total, stop = 0.0, starts[row + 1]
+        total = 0.0
+        stop = starts[row + 1]
         for entry in range(starts[row], stop):
-            column, value = indices[entry], 1.0 if values is None else values[entry]
+            column = indices[entry]
+            value = 1.0 if values is None else values[entry]
             place = column + first
             partners = cross[column, 0] + 0.5 * value * middle[place, place]
             for k in range(dense.shape[1]):
@@ -163,7 +169,8 @@ def quadratic_forms(
 def entry_ranges(low: Array, high: Array, counts: Array, indices: Array, values: Array | None) -> None:
     """The least and greatest stored value of each column, and how many it has. A NaN stays."""
     for entry in range(len(indices)):
-        column, value = indices[entry], 1.0 if values is None else values[entry]
+        column = indices[entry]
+        value = 1.0 if values is None else values[entry]
         counts[column] += 1
         if value < low[column] or np.isnan(value):
             low[column] = value

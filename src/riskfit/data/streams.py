@@ -47,7 +47,8 @@ class StreamSource:
         self.head.expect(columns)
         headings = list(dict.fromkeys(self.head.fetch(name).name for name in columns))
         stretches = [stretch for stretch in self.stretches() if stretch.n_rows]
-        return headings, list(zip(stretches, accumulate((own.n_rows for own in stretches), initial=0), strict=False))
+        starts = accumulate((stretch.n_rows for stretch in stretches), initial=0)
+        return headings, list(zip(stretches, starts, strict=False))
 
     def tables(self, columns: Sequence[str]) -> Iterator[Table]:
         headings, stretches = self.plan(columns)
@@ -62,11 +63,16 @@ class StreamSource:
                 advance(len(table))
                 return function(table)
 
-            return sum_on_threads(lambda own: sum_in_order(on_table, own[0].tables(headings, own[1])), stretches)
+            def on_stretch(planned: tuple[Stretch, int]) -> Any:
+                stretch, start = planned
+                return sum_in_order(on_table, stretch.tables(headings, start))
+
+            return sum_on_threads(on_stretch, stretches)
 
     def with_file_columns(self, files: Sequence[str], columns: Mapping[str, Column]) -> StreamSource:
         """With more columns, each of which has one value for each of the `files`."""
-        own, places = self.head.headings, {file: at for at, file in enumerate(files)}
+        own = self.head.headings
+        places = {file: at for at, file in enumerate(files)}
         columns = {name: column for name, column in columns.items() if own.find(name) != name}
         if not columns:
             return self

@@ -19,8 +19,10 @@ Total = TypeVar("Total")
 
 def add(left: Any, right: Any) -> Any:
     """Merge two results: tuples and dicts entry by entry, None as nothing, and all else by `+` (so lists join)."""
-    if left is None or right is None:
-        return right if left is None else left
+    if left is None:
+        return right
+    if right is None:
+        return left
     if isinstance(left, tuple):
         merged = [add(*pair) for pair in zip(left, right, strict=True)]
         return type(left)(*merged) if hasattr(left, "_fields") else tuple(merged)
@@ -73,7 +75,7 @@ def stable_order(codes: Any) -> Any:
 
 def thread_count() -> int:
     """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(asked)) if asked.isdigit() and int(asked) > 0 else cores
 

@@ -78,7 +78,11 @@ def _from_numpy(name: str, values: Array) -> Typed:
         raise RiskfitError(f"{name!r} must have one value for each row, but its shape is {values.shape}.")
     kind = values.dtype.kind
     if isinstance(values, np.ma.MaskedArray):
-        blank: Any = np.nan if kind == "f" else np.array("NaT", values.dtype) if kind in "mM" else None
+        blank: Any = None
+        if kind == "f":
+            blank = np.nan
+        elif kind in "mM":
+            blank = np.array("NaT", values.dtype)
         return _from_numpy(name, np.where(np.ma.getmaskarray(values), blank, values.data))
     if kind in "iuf":
         return Typed(values if values.dtype.isnative else values.astype(values.dtype.newbyteorder()))
