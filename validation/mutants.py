@@ -20,7 +20,7 @@ MISTAKES = {
     "evaluation/auc.py": [
         ("double the AUC's standard error", "metrics", "se = np.sqrt(variance +", "se = 2 * np.sqrt(variance +"),
         ("z for the AUC", "metrics", "critical(level, df)", "critical(level, np.inf)"),
-        ("one side for a perfect AUC", "spreads", "((1 - level) / 2) **", "(1 - level) **"),
+        ("one side for a perfect AUC", "standard_errors", "((1 - level) / 2) **", "(1 - level) **"),
     ],
     "inference/wald.py": [
         (
@@ -47,7 +47,7 @@ MISTAKES = {
             "np.cumsum(own[latest_first], axis=0)",
             "np.cumsum(own[latest_first], axis=0) - own[latest_first]",
         ),
-        ("blocks ignore the lag", "spreads", "default_lag(times) if lag is None else lag", "default_lag(times)"),
+        ("blocks ignore the lag", "standard_errors", "default_lag(times) if lag is None else lag", "default_lag(times)"),
         ("a fold's search keeps all the blocks", "time", "if not problem.partial:", "if True:"),
     ],
     "intervals.py": [
@@ -61,14 +61,14 @@ MISTAKES = {
             "reach(up), up.mean + reach(down)",
         ),
         ("a tail forgets counts", "losses", "if count is not None:", "if False:"),
-        ("a tail forgets weights", "spreads", "mass / self.weights[1:].mean()", "mass"),
+        ("a tail forgets weights", "standard_errors", "mass / self.weights[1:].mean()", "mass"),
         ("no cap on a tail's index", "comparing", "np.minimum(index, HEAVIEST)", "index"),
         ("df ignores unequal weights", "leaving_out", "np.minimum(n, self.effective_n)", "n"),
     ],
     "evaluation/held_out.py": [
-        ("blocks are independent", "spreads", "(1 + persistence) / (1 - persistence)", "1.0"),
-        ("blocks' autocorrelation stays biased", "spreads", " + 2 / len(means)", ""),
-        ("no cap on blocks' persistence", "spreads", "0, MOST_PERSISTENT", "0, 0.999"),
+        ("blocks are independent", "standard_errors", "(1 + persistence) / (1 - persistence)", "1.0"),
+        ("blocks' autocorrelation stays biased", "standard_errors", " + 2 / len(means)", ""),
+        ("no cap on blocks' persistence", "standard_errors", "0, MOST_PERSISTENT", "0, 0.999"),
         (
             "clusters count alike",
             "leaving_out",
@@ -77,16 +77,16 @@ MISTAKES = {
         ),
     ],
     "inference/serial.py": [
-        ("more cosines at most", "spreads", "0.4 * len(scores)", "0.6 * len(scores)"),
-        ("cosines' autocorrelation stays biased", "spreads", " + 2 / length", ""),
-        ("cosines ignore the residuals", "spreads", "_persistence(slopes), ", ""),
-        ("cosines ignore the scores", "spreads", "_persistence(scores), ", ""),
+        ("more cosines at most", "standard_errors", "0.4 * len(scores)", "0.6 * len(scores)"),
+        ("cosines' autocorrelation stays biased", "standard_errors", " + 2 / length", ""),
+        ("cosines ignore the residuals", "standard_errors", "_persistence(slopes), ", ""),
+        ("cosines ignore the scores", "standard_errors", "_persistence(scores), ", ""),
         ("cosines ignore sums of times", "time", "while not summed or len(scores) >= FEWEST_SUMS", "while not summed"),
         ("sums count unless clear", "intervals", "persistence > CLEAR / np.sqrt(length)", "True"),
-        ("scores in time forget weights", "spreads", "times(piece.mass, local.slope)", "local.slope"),
+        ("scores in time forget weights", "standard_errors", "times(piece.mass, local.slope)", "local.slope"),
     ],
     "inference/prediction.py": [
-        ("a band has normal tails", "spreads", "largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)", "pass"),
+        ("a band has normal tails", "standard_errors", "largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)", "pass"),
         ("a band is one-sided", "inference", "np.abs(directions @ own)", "(directions @ own)"),
         (
             "no Bonferroni in a band",
@@ -96,7 +96,7 @@ MISTAKES = {
         ),
         ("no Bonferroni in a prediction", "intervals", "critical(self.wald.level(self.level),", "critical(self.level,"),
         ("a prediction's se stays on the link scale", "against_r", "se * link.derivative(eta)", "se"),
-        ("a class's interval is not rescaled", "spreads", "reach /= np.maximum(shares * (1 - shares), 1e-300)", "pass"),
+        ("a class's interval is not rescaled", "standard_errors", "reach /= np.maximum(shares * (1 - shares), 1e-300)", "pass"),
         (
             "an interval may miss the shrunken prediction",
             "intervals",
@@ -105,35 +105,35 @@ MISTAKES = {
         ),
     ],
     "evaluation/resampling.py": [
-        ("the bootstrap's optimism is halved", "spreads", "float(np.mean(gaps))", "float(np.mean(gaps)) / 2"),
+        ("the bootstrap's optimism is halved", "standard_errors", "float(np.mean(gaps))", "float(np.mean(gaps)) / 2"),
         (
             "the bootstrap ignores clusters",
-            "spreads",
+            "standard_errors",
             "        if units is None:\n            drawn",
             "        if True:\n            drawn",
         ),
-        ("the bootstrap forgets counts", "spreads", "counts / counts.sum()", "np.full(len(counts), 1 / len(counts))"),
-        ("folds ignore the seed", "spreads", "uniform(block.index // folds, seed)", "uniform(block.index // folds, 0)"),
+        ("the bootstrap forgets counts", "standard_errors", "counts / counts.sum()", "np.full(len(counts), 1 / len(counts))"),
+        ("folds ignore the seed", "standard_errors", "uniform(block.index // folds, seed)", "uniform(block.index // folds, 0)"),
     ],
     "learners/regression.py": [
-        ("folds have no pair variance", "spreads", "pair_variance=pairs)", "pair_variance=0.0)"),
-        ("the trace ignores clusters", "spreads", 'self.covariance("CR0")', 'self.covariance("HC0")'),
+        ("folds have no pair variance", "standard_errors", "pair_variance=pairs)", "pair_variance=0.0)"),
+        ("the trace ignores clusters", "standard_errors", 'self.covariance("CR0")', 'self.covariance("HC0")'),
     ],
     "inference/criteria.py": [
         ("AIC forgets weights", "against_r", "np.log(block.weight) / 2", "0 * block.weight"),
-        ("TIC omits the noise's parameter", "spreads", "likelihood.per_loss + likelihood.extra", "likelihood.per_loss"),
+        ("TIC omits the noise's parameter", "standard_errors", "likelihood.per_loss + likelihood.extra", "likelihood.per_loss"),
         ("BIC counts one row fewer", "against_r", "np.log(n)", "np.log(n - 1)"),
-        ("j forgets weights", "spreads", "times(block.weight, local.slope)", "local.slope"),
+        ("j forgets weights", "standard_errors", "times(block.weight, local.slope)", "local.slope"),
         ("k omits the penalty", "penalties", "problem.in_columns.penalised(hessian)", "hessian"),
     ],
     "inference/diagnostics.py": [
-        ("no note on high leverage", "spreads", "if len(high) and", "if False and"),
-        ("dependence is noted by chance", "spreads", "max(0.2, 4 / np.sqrt(bound.census.n_rows))", "0.2"),
-        ("no note on an exact kinked fit", "spreads", "rows.train <= 1e-8 *", "rows.train < -1e-8 *"),
+        ("no note on high leverage", "standard_errors", "if len(high) and", "if False and"),
+        ("dependence is noted by chance", "standard_errors", "max(0.2, 4 / np.sqrt(bound.census.n_rows))", "0.2"),
+        ("no note on an exact kinked fit", "standard_errors", "rows.train <= 1e-8 *", "rows.train < -1e-8 *"),
     ],
     "evaluation/metrics.py": [
         ("a metric has no pair variance", "metrics", "inflation=inflation", "inflation=1.0"),
-        ("one side for no errors", "spreads", "((1 - level) / 2) **", "(1 - level) **"),
+        ("one side for no errors", "standard_errors", "((1 - level) / 2) **", "(1 - level) **"),
         ("R²'s constant is not left out", "inference", "if held.pair_variance else 0.0", "if False else 0.0"),
     ],
     "evaluation/comparing.py": [
@@ -266,7 +266,7 @@ MISTAKES = {
 
 def run_tests(source, names):
     """pytest's exit code: 0 if all pass, and 1 if one fails."""
-    files = [f"tests/test_{name}.py" for name in names]
+    files = [path for name in names for path in (ROOT / "tests").rglob(f"test_{name}.py")]
     command = [sys.executable, "-B", "-m", "pytest", "-x", "-p", "no:cacheprovider", *files]
     return subprocess.run(
         command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(source)}, capture_output=True

@@ -55,7 +55,8 @@ def typical_outcome(data: Dataset, n_rows: int) -> Typical:
     outcomes = Dataset.of(outcomes.gather())
 
     def net(block: Block) -> Array:
-        return block.y if block.offset is None else block.y - block.offset
+        y = block.y if block.y.ndim == 1 else block.y[:, 0]  # of several columns, the first is the one predicted
+        return y if block.offset is None else y - block.offset
 
     centre = median_of(outcomes, net)
     spread = median_of(outcomes, lambda block: np.where(net(block) == centre, np.nan, np.abs(net(block) - centre)))

@@ -96,9 +96,10 @@ class Learner(ABC):
     def score(self, view: View, loss: Loss) -> Score:
         """The fit to the rows that a view leaves, with its risk under `loss` from those rows alone."""
         rows, predictor = self.rows, self.fit(view)
-        folds = fold_views(rows.units, FOLDS, INNER_SEED, rows.n_given)
+        units = None if rows.units is None else rows.units.within(rows.data.map(view))
+        folds = fold_views(units, FOLDS, INNER_SEED, rows.n_given)
         inner = [(_after(view, fitted), _after(view, scored)) for fitted, scored in folds]
-        risk = cross_validate(self.fit, inner, rows.units).moments(loss.value).estimate()
+        risk = cross_validate(self.fit, inner, units).moments(loss.value).estimate()
         train = HeldOut([predictor.on(view)]).moments(loss.value).mean
         return Score(np.nan, np.nan, train, risk.value, risk.se, predictor)
 

@@ -14,15 +14,20 @@ from saved.kinds import DATA, KINDS, answers
 
 import riskfit as rf
 
-FIRST = ROOT / "tests" / "saved" / "1"
-ANSWERS = json.loads((FIRST / "answers.txt").read_text())
+FIRST, SECOND = ROOT / "tests" / "saved" / "1", ROOT / "tests" / "saved" / "2"
 
 
-def says_what_it_said(fit, name):
-    found = answers(fit, KINDS[name][2])
-    assert found.keys() == ANSWERS[name].keys()
+def says_what_it_said(fit, name, folder=FIRST):
+    found, said = answers(fit, KINDS[name][2]), json.loads((folder / "answers.txt").read_text())[name]
+    assert found.keys() == said.keys()
     for part, values in found.items():
-        np.testing.assert_allclose(values, ANSWERS[name][part], 1e-9, 1e-12, err_msg=part)
+        np.testing.assert_allclose(values, said[part], 1e-9, 1e-12, err_msg=part)
+
+
+@pytest.mark.parametrize("path", sorted(SECOND.glob("*.json")), ids=lambda path: path.stem)
+def test_a_version_2_model_opens_whole(path):
+    says_what_it_said(rf.load(path), path.stem, SECOND)
+    says_what_it_said(rf.load(path, data=KINDS[path.stem][1]), path.stem, SECOND)
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -1,6 +1,6 @@
 """One contract over every loss."""
 
-from dataclasses import dataclass
+import pickle
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from helpers import KINKED, LOSSES, SMOOTH, close, left_out_losses, refused, sim
 from scipy.optimize import linprog, minimize
 
 import riskfit as rf
-from riskfit.losses.base import Loss
+from riskfit.losses.base import REGISTERED
 
 DATA = simulated()
 
@@ -23,16 +23,31 @@ def coded(name):
     return (outcome.map({"u": 0, "v": 1, "w": 2}) if name == "multinomial" else outcome).to_numpy(float)
 
 
+def test_the_contract_covers_every_loss():
+    ours = {kind for kind in REGISTERED.values() if kind.__module__.startswith("riskfit.")}
+    covered = {type(fitted(name, "1").loss) for name in LOSSES}
+    assert {kind.name for kind in ours - covered if kind.predicts} == set()
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_is_the_same_when_saved_or_pickled(name):
+    fit = fitted(name)
+    y, eta = coded(name), np.random.default_rng(1).normal(size=(len(DATA), 2) if name == "multinomial" else len(DATA))
+    for copy in (rf.Loss.from_json(fit.loss.to_json()), pickle.loads(pickle.dumps(fit.loss))):
+        assert copy == fit.loss and (copy.value(y, eta) == fit.loss.value(y, eta)).all()
+    assert (fit.loss.value(y, eta) >= fit.loss.floor).all()
+
+
 @pytest.mark.parametrize("name", SMOOTH)
 def test_derivatives_match_numerical_ones(name):
     loss, y = fitted(name).loss, coded(name)
     eta = np.random.default_rng(1).normal(size=(len(y), 2) if name == "multinomial" else len(y))
     step = 1e-6 * (np.array([1.0, 0.0]) if name == "multinomial" else 1.0)
-    value, slope, bend = loss.expand(y, eta)
+    value, gradient, curvature = loss.expand(y, eta)
     above, below = loss.expand(y, eta + step), loss.expand(y, eta - step)
     close(value, loss.value(y, eta), 1e-12)
-    close((above[0] - below[0]) / 2e-6, slope[:, 0] if slope.ndim == 2 else slope, 1e-5)
-    close((above[1] - below[1]) / 2e-6, bend[:, 0] if bend.ndim == 3 else bend, 1e-5)
+    close((above[0] - below[0]) / 2e-6, gradient[:, 0] if gradient.ndim == 2 else gradient, 1e-5)
+    close((above[1] - below[1]) / 2e-6, curvature[:, 0] if curvature.ndim == 3 else curvature, 1e-5)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -161,37 +176,6 @@ def test_a_separated_hinge_fit_and_a_loss_with_no_value_are_explained():
         rf.fit("event ~ x", DATA.assign(event=DATA.x > 0), loss="hinge")
     with refused("not finite at the start, in rows"):
         rf.fit("y ~ x", DATA, loss=rf.loss("log(y) * (y - eta)^2"))
-
-
-@dataclass(frozen=True)
-class Exponential(Loss):
-    name = title = "exponential"
-
-    def value(self, y, eta):
-        return eta + y * np.exp(-eta)
-
-    def expand(self, y, eta):
-        return self.value(y, eta), 1 - y * np.exp(-eta), y * np.exp(-eta)
-
-
-@dataclass(frozen=True)
-class Cauchy(Loss):
-    name = title = "cauchy"
-
-    def value(self, y, eta):
-        return np.log1p((eta - y) ** 2)
-
-    def expand(self, y, eta):
-        gap = eta - y
-        return self.value(y, eta), 2 * gap / (1 + gap**2), 2 * (1 - gap**2) / (1 + gap**2) ** 2
-
-
-def test_a_subclass_is_assumed_nothing_that_it_does_not_declare():
-    data = simulated().assign(time=lambda d: np.exp(d.y / 4 - 3))
-    risk = rf.fit("time ~ x", data, loss=Exponential()).risk()
-    assert risk.low < risk.value < risk.high < 0
-    assert Exponential().convex and not Cauchy().convex and not Cauchy().predicts_mean
-    close(rf.fit("y ~ x", data, loss=Cauchy()).coef, rf.fit("y ~ x", data, loss="log1p((y - eta)^2)").coef)
 
 
 def test_a_tuned_hinge_does_not_depend_on_which_class_is_the_event():

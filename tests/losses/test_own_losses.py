@@ -1,0 +1,137 @@
+"""A loss of the user's own is one class, and gets all that the built-in ones get."""
+
+import pickle
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from helpers import close, left_out_losses, refused, simulated
+from scipy.optimize import minimize
+
+import riskfit as rf
+from riskfit.losses.outcomes import Outcome
+
+DATA = simulated()
+
+
+@dataclass(frozen=True)
+class Exponential(rf.Loss):
+    name = title = "exponential"
+
+    def value(self, y, eta):
+        return eta + y * np.exp(-eta)
+
+    def expand(self, y, eta):
+        return self.value(y, eta), 1 - y * np.exp(-eta), y * np.exp(-eta)
+
+
+@dataclass(frozen=True)
+class Cauchy(rf.Loss):
+    name = title = "cauchy"
+
+    def value(self, y, eta):
+        return np.log1p((eta - y) ** 2)
+
+    def expand(self, y, eta):
+        gap = eta - y
+        return self.value(y, eta), 2 * gap / (1 + gap**2), 2 * (1 - gap**2) / (1 + gap**2) ** 2
+
+
+def test_a_subclass_is_assumed_nothing_that_it_does_not_declare():
+    data = simulated().assign(time=lambda d: np.exp(d.y / 4 - 3))
+    risk = rf.fit("time ~ x", data, loss=Exponential()).risk()
+    assert risk.low < risk.value < risk.high < 0
+    assert Exponential().convex and not Cauchy().convex and not Cauchy().predicts_mean
+    close(rf.fit("y ~ x", data, loss=Cauchy()).coef, rf.fit("y ~ x", data, loss="log1p((y - eta)^2)").coef)
+
+
+@dataclass(frozen=True)
+class Hyperbola(rf.Loss):
+    width: float = 1.0
+
+    name = title = "hyperbola"
+
+    def value(self, y, eta):
+        return np.hypot(self.width, eta - y)
+
+    def expand(self, y, eta):
+        length = self.value(y, eta)
+        return length, (eta - y) / length, self.width**2 / length**3
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "w", "counts": "c", "offset": "o"}, {"cluster": "firm"}, {"time": "t"}], ids=str
+)
+def test_it_is_saved_and_pickled_with_its_settings(options, tmp_path):
+    fit = rf.fit("y ~ x + g", DATA, loss=Hyperbola(0.7), **options)
+    close(fit.table(), rf.fit("y ~ x + g", DATA, loss="sqrt(0.49 + (y - eta)^2)", **options).table())
+    fit.save(tmp_path / "model.json")
+    for copy in (
+        rf.load(tmp_path / "model.json"),
+        rf.load(tmp_path / "model.json", DATA),
+        pickle.loads(pickle.dumps(fit)),
+    ):
+        assert copy.loss == Hyperbola(0.7) and str(copy) == str(fit)
+        close(copy.predict(DATA), fit.predict(DATA))
+
+
+def test_loading_imports_nothing(tmp_path):
+    rf.fit("y ~ x", DATA, loss=Hyperbola()).save(tmp_path / "model.json")
+    program = "import sys, riskfit; riskfit.load(sys.argv[1])"
+    ran = subprocess.run([sys.executable, "-c", program, tmp_path / "model.json"], capture_output=True, text=True)
+    assert "RiskfitError" in ran.stderr and "'hyperbola'. Import that loss's class first" in ran.stderr
+
+
+@dataclass(frozen=True)
+class Unnamed(Hyperbola):
+    pass
+
+
+@dataclass(frozen=True)
+class Namesake(Hyperbola):
+    name = "squared"
+
+
+@pytest.mark.parametrize("loss", [Unnamed(), Namesake()], ids=repr)
+def test_it_is_never_saved_as_another_loss(loss, tmp_path):
+    with refused("a `name` of its own"):
+        rf.fit("y ~ x", DATA, loss=loss).save(tmp_path / "model.json")
+    assert not list(tmp_path.iterdir())
+
+
+class Censored(Outcome):
+    function = "censored"
+
+
+@dataclass(frozen=True)
+class Lifetime(rf.Loss):
+    """Exponential times, whose outcome has two columns: the time, and whether it was seen to end."""
+
+    name = title = "lifetime"
+    outcome = Censored()
+    convex = True
+
+    def value(self, y, eta):
+        return y[:, 1] * eta + y[:, 0] * np.exp(-eta)
+
+    def expand(self, y, eta):
+        hazard = y[:, 0] * np.exp(-eta)
+        return self.value(y, eta), y[:, 1] - hazard, hazard
+
+    def margins(self, y, moves, limit):
+        return np.column_stack([moves[:, 0], -moves[:, 0] * y[:, 1]])
+
+    def row_metrics(self):
+        return {}
+
+
+def test_an_outcome_may_have_two_columns(tmp_path):
+    data = DATA.assign(time=DATA.amount.clip(upper=1.5), ended=1 * (DATA.amount < 1.5))[:80]
+    formula, X, y = "censored(time, ended) ~ x", np.column_stack([np.ones(80), data.x]), data[["time", "ended"]].values
+    fit = rf.fit(formula, data, loss=Lifetime())
+    close(fit.coef, minimize(lambda beta: Lifetime().value(y, X @ beta).mean(), [0, 0], tol=1e-10).x, 1e-5)
+    assert fit.risk().value == pytest.approx(left_out_losses(formula, data, loss=Lifetime()).mean(), rel=0.01)
+    fit.save(tmp_path / "model.json")
+    assert str(rf.load(tmp_path / "model.json", data)) == str(fit)
