@@ -18,8 +18,8 @@ from riskfit.intervals import Estimate, critical
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss, normal_density
 
-PAIRS = 400_000
-PARTNERS = 3
+PAIRS = 400_000  # about as many are formed, which trades the tiles' sampling error against memory
+PARTNERS = 3  # pairs to a row at least, however many rows there are
 TIE = 1e-9  # a smaller gap in η, or from an AUC of 0 or 1, is rounding
 
 
@@ -28,7 +28,8 @@ class _Tiles:
 
     def __init__(self, rows: Scored) -> None:
         sides = [np.flatnonzero(rows.y == 1), np.flatnonzero(rows.y == 0)]
-        sizes, rng = [len(side) for side in sides], np.random.default_rng(0)
+        sizes = [len(side) for side in sides]
+        rng = np.random.default_rng(0)
         count = int(np.clip(sizes[0] * sizes[1] // max(PAIRS, PARTNERS * sum(sizes)), 1, min(sizes)))
         places, weights = [], []
         for side in sides:
@@ -37,7 +38,8 @@ class _Tiles:
             )
             places.append(dealt.reshape(-1, count).T)
             weights.append(np.where(places[-1] < 0, 0.0, rows.mass[places[-1]]))
-        self.n_rows, (self.events, self.others) = len(rows.y), places
+        self.n_rows = len(rows.y)
+        self.events, self.others = places
         self.weight = weights[0][:, :, None] * weights[1][:, None]
         self.weight /= self.weight.sum()
         self.gap = self.pooled = self._gaps(rows.eta)
@@ -55,7 +57,8 @@ class _Tiles:
     def by_row(self, values: Array, other_sign: float = 1.0) -> Array:
         """Each row's weighted sum over its pairs."""
         weighted, totals = self.weight * values, np.zeros(self.n_rows + 1)
-        totals[self.events], totals[self.others] = weighted.sum(axis=2), other_sign * weighted.sum(axis=1)
+        totals[self.events] = weighted.sum(axis=2)
+        totals[self.others] = other_sign * weighted.sum(axis=1)
         return totals[:-1]
 
 
@@ -85,7 +88,7 @@ def _pair_sums(rows: Scored) -> Array:
     else:
         wins += tiles.by_row(_wins(tiles.gap) - (np.sign(tiles.pooled) + 1) / 2)
     if typical > TIE:
-        bandwidth = typical * rows.copies.sum() ** -0.2
+        bandwidth = typical * rows.copies.sum() ** -0.2  # the usual rate for a kernel density
         sensitivity = tiles.by_row(normal_density(tiles.gap / bandwidth) / bandwidth, -1.0)
     return np.array([wins, weight, sensitivity])
 

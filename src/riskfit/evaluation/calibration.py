@@ -29,6 +29,9 @@ from riskfit.solvers.runs import run_alone
 # Rows with the same inputs stay in one bin if they fill this share of it. Their held-out predictions differ only
 # through their own outcomes, so a cut among them would sort them by outcome.
 LARGE_TIE = 0.25
+MOST_BINS = 1000  # a bound for the argument's check, far beyond what a plot can show
+BLOCK_ROWS = 65_536  # taken at once in the recalibration, which bounds its temporary arrays
+TOLERANCE = 1e-12  # tight, since a fit of two coefficients is cheap
 
 
 def calibration_slope(held: HeldOut, loss: Loss, level: float) -> Estimate:
@@ -38,13 +41,13 @@ def calibration_slope(held: HeldOut, loss: Loss, level: float) -> Estimate:
     centre = np.average(rows.levelled, weights=rows.mass)
     scale = np.sqrt(np.average(np.square(rows.levelled - centre), weights=rows.mass))
     slope, local = _recalibrate(loss, rows, centre, scale)
-    score, bend = rows.mass * local.gradient, rows.mass * local.curvature
-    u = rows.levelled - np.average(rows.levelled, weights=bend)
-    weight, signal = bend.sum(), bend @ np.square(u)
+    score, curvature = rows.mass * local.gradient, rows.mass * local.curvature
+    u = rows.levelled - np.average(rows.levelled, weights=curvature)
+    weight, signal = curvature.sum(), curvature @ np.square(u)
     # With u centred the Hessian is diagonal, and these are each unit's score and Hessian once it is whitened.
     design = np.column_stack([np.full(len(u), weight**-0.5), u * signal**-0.5])
     scores, copies = rows.by_unit(design * score[:, None])
-    hessians, _ = rows.by_unit(design[:, :, None] * design[:, None] * bend[:, None, None])
+    hessians, _ = rows.by_unit(design[:, :, None] * design[:, None] * curvature[:, None, None])
     rest = np.eye(2) - hessians
     if np.linalg.det(rest).min() < LEVERAGE_ONE:  # the slope rests on one row or cluster
         return Estimate(slope)
@@ -61,12 +64,12 @@ def _recalibrate(loss: Loss, rows: Scored, centre: float, scale: float) -> tuple
         raise RiskfitError(refusal)
     design = DenseMatrix((rows.levelled[:, None] - centre) / scale, True)
     block = Block(design, rows.y, np.arange(len(rows.y)), rows.mass, offset=rows.offset + centre)
-    objective = Objective(Model(loss), Dataset.of(block, 65_536), rows.mass.sum(), 2)
-    # One wild prediction can make the predictions as they stand a worse start than a constant.
+    objective = Objective(Model(loss), Dataset.of(block, BLOCK_ROWS), rows.mass.sum(), 2)
+    # One extreme prediction can make the predictions as they stand a worse start than a constant.
     starts = [np.array([0.0, scale]), np.zeros(2)]
     start = min(starts, key=lambda theta: block.total(loss.value(rows.y, objective.model.eta(block, theta))))
     try:
-        theta = run_alone(objective, newton(objective, start, tolerance=1e-12))[0]
+        theta = run_alone(objective, newton(objective, start, tolerance=TOLERANCE))[0]
     except NoOptimumError:
         raise RiskfitError(refusal) from None
     return theta[1] / scale, objective.model.local(block, theta)
@@ -76,20 +79,22 @@ def calibration_curve(held: HeldOut, loss: Loss, bins: int, level: float) -> pd.
     """Mean outcome against mean held-out prediction, in groups of about equal size."""
     check_predicts_mean(loss, "A calibration curve")
     rows = gather(held, sample=False)
-    exposure, known = exposures(loss, rows.offset), rows.offset if loss.link.has_units else 0.0
+    exposure = exposures(loss, rows.offset)
+    known = rows.offset if loss.link.has_units else 0.0
     observed, predicted = (rows.y - known) / exposure, (loss.link.mean(rows.eta) - known) / exposure
-    weight, place = rows.mass * exposure, _bins(rows, whole("bins", bins, 1, 1000))
+    weight = rows.mass * exposure
+    place = _bins(rows, whole("bins", bins, 1, MOST_BINS))
     positive = observed.min() >= 0 and observed.max() > 0
     # What one more event adds to a total: 1 for rare events, and more for amounts or for counts that come in bursts.
     event = (rows.mass @ np.square(rows.y)) / (rows.mass @ rows.y) if positive else 1.0
-    bunching = _design_effect(rows, weight * (observed - predicted))
+    design_effect = _design_effect(rows, weight * (observed - predicted))
     groups = np.split(np.argsort(place, kind="stable"), np.cumsum(np.bincount(place))[:-1])
     means = [
         _mean(observed[at], weight[at], rows.copies[at], None if rows.unit is None else rows.unit[at]) for at in groups
     ]
     curve = pd.DataFrame({"predicted": np.bincount(place, weight * predicted) / np.bincount(place, weight)})
     # How much one row moves a bin's mean for each unit of its outcome, allowing for weights and clusters.
-    reaches = bunching * np.bincount(place, rows.mass * weight / rows.copies) / np.bincount(place, weight) ** 2
+    reaches = design_effect * np.bincount(place, rows.mass * weight / rows.copies) / np.bincount(place, weight) ** 2
     if loss.outcome.is_binary:
         ends = [_share_ends(mean, 1 / reach, level) for mean, reach in zip(means, reaches, strict=True)]
     elif positive or loss.link.multiplies:
@@ -196,7 +201,8 @@ def _amount_ends(found: _Mean, event: float, level: float) -> tuple[float, float
     if variance == 0:
         return mean, mean
     # With skewed outcomes that event is as large as those that make up the variance.
-    event, tail = max(variance / mean, found.jump), ndtr(-critical(level, found.df))
+    event = max(variance / mean, found.jump)
+    tail = ndtr(-critical(level, found.df))
     means, variances = np.array([mean, mean + event]), np.array([variance, variance + event**2])
     low, high = gammaincinv(means**2 / variances, [tail, 1 - tail]) * variances / means
     return low, high

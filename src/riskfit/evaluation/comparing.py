@@ -114,21 +114,15 @@ def comparison_table(named: Mapping[str, Evaluation], level: float) -> pd.DataFr
     learners = [own.learner for own in named.values()]
     if not learners[0].loss.predicts:
         raise RiskfitError("Fits from rf.minimize each have a loss of their own, so they cannot be compared.")
-    held, loss = held_alike(list(named.values())), common_loss([own.loss for own in learners])
+    held = held_alike(list(named.values()))
+    loss = common_loss([own.loss for own in learners])
     risks = [own.moments(loss.value).mean for own in held]
     best, *rest = np.argsort(risks, kind="stable")
     each = 1 - (1 - number("level", level, 0, 1)) / len(rest)
     rows = [(risks[best], 0.0, 0.0, 0.0, "best")]
     for at in rest:
         gap = difference_interval([learners[at], learners[best]], [held[at], held[best]], loss, each)
-        rows.append(
-            (
-                risks[at],
-                gap.value,
-                gap.low,
-                gap.high,
-                "worse" if gap.low > SAME_SUM * abs(risks[best]) else "cannot tell",
-            )
-        )
+        verdict = "worse" if gap.low > SAME_SUM * abs(risks[best]) else "cannot tell"
+        rows.append((risks[at], gap.value, gap.low, gap.high, verdict))
     names = pd.Index([list(named)[at] for at in (best, *rest)], name="model")
     return pd.DataFrame(rows, names, ["risk", "difference", "low", "high", "verdict"])

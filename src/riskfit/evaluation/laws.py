@@ -22,7 +22,7 @@ from riskfit.losses.classification import Logistic
 from riskfit.losses.deviances import Poisson
 from riskfit.losses.regression import Squared
 
-# A value that many rows share covers a range of the law's probability. Its residuals are spread over that range, at
+# A value that many rows share covers a range of the law's probability. Its residuals are laid over that range, at
 # these normal scores and with these weights, where others would draw one at random.
 NODES = np.linspace(-3, 3, 13)
 NODE_WEIGHTS = normal_density(NODES) / normal_density(NODES).sum()
@@ -168,8 +168,8 @@ class Amounts:
         some = replace(rows, y=logs).rows(np.flatnonzero(positive))
         law = replace(law, amount=fit_ridged(Squared(), some, 0.0)[0])
         misses = np.log(rows.y[positive]) - law._parameters(held)[1][positive]
-        spread = np.sqrt(np.average(np.square(misses), weights=some.masses))
-        return replace(law, dispersion=np.array([max(spread, LEAST_TAIL)]))
+        scale = np.sqrt(np.average(np.square(misses), weights=some.masses))
+        return replace(law, dispersion=np.array([max(scale, LEAST_TAIL)]))
 
     def _parameters(self, given: Given) -> tuple[Array, Array]:
         """The log of the chance of a positive amount, and the mean of such an amount's log."""

@@ -16,6 +16,10 @@ from riskfit.linalg import Array
 
 # With this many rows to a coefficient, the formula is more exact than subsampling, downwards too.
 FORMULA_FROM = 50
+MOST_SPENT = 0.9  # of the rows, that the coefficients count as using up, so that n − df stays positive
+# The grid on which two learning curves are compared, with steps of under 0.5%.
+LARGEST_SIZE = 1e12
+GRID_SIZES = 6000
 
 
 class EstimationError(NamedTuple):
@@ -37,11 +41,11 @@ class EstimationError(NamedTuple):
 
     def share_at(self, n: Array | float) -> Array:
         """The error with n rows, as a multiple of today's."""
-        spent = min(self.df + 1, 0.9 * self.n)
+        spent = min(self.df + 1, MOST_SPENT * self.n)
         return np.where(np.asarray(n) > spent, (self.n - spent) / (np.asarray(n) - spent), np.inf)
 
     def rows_for(self, excess: Array | float, mean: Array | float) -> Array:
-        spent = min(self.df + 1, 0.9 * self.n)
+        spent = min(self.df + 1, MOST_SPENT * self.n)
         return np.where(np.asarray(excess) > 0, np.ceil(spent + (self.n - spent) * np.asarray(mean) / excess), np.inf)
 
 
@@ -63,21 +67,43 @@ def forecast(sizes: Sequence[float], risk: MeanEstimate, error: EstimationError,
 
 @dataclass(frozen=True)
 class RowsNeeded(Estimate):
-    """A number of rows, with its range. It is infinite if no number will do."""
+    """The number of rows that a target needs, as `Fit.rows_needed` returns it.
+
+    Attributes
+    ----------
+    value : float
+        The rows in all, today's included. It is infinite if no number will do.
+    se : float
+        Its standard error; NaN where there is none, as for `beat=`.
+    low, high : float
+        The ends of its range, either of which may be infinite.
+    reachable : bool
+        Whether `value` is finite.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import riskfit as rf
+    >>> x = np.linspace(0, 3, 60)
+    >>> y = x + np.sin(40 * x)
+    >>> fit = rf.fit("y ~ x", {"x": x, "y": y})
+    >>> needed = fit.rows_needed(excess=0.001)
+    >>> needed.reachable, needed.value > 60
+    (True, True)
+    """
 
     @property
     def reachable(self) -> bool:
+        """Whether some number of rows is expected to reach the target."""
         return bool(np.isfinite(self.value))
 
     def __format__(self, spec: str) -> str:
-        if not self.reachable:
-            return "unreachable with this model" + (
-                f", or at best {self.low:,.0f} rows" if np.isfinite(self.low) else ""
-            )
-        return (
-            f"{self.value:,.0f} rows ({self.low:,.0f} to "
-            f"{f'{self.high:,.0f}' if np.isfinite(self.high) else 'unreachable'})"
-        )
+        if self.reachable:
+            high = f"{self.high:,.0f}" if np.isfinite(self.high) else "unreachable"
+            return f"{self.value:,.0f} rows ({self.low:,.0f} to {high})"
+        if np.isfinite(self.low):
+            return f"unreachable with this model, or at best {self.low:,.0f} rows"
+        return "unreachable with this model"
 
 
 def rows_within(error: EstimationError, excesses: Array, level: float) -> RowsNeeded:
@@ -97,7 +123,7 @@ def rows_for_risk(error: EstimationError, risk: MeanEstimate, target: float, lev
 
 def rows_to_win(richer: EstimationError, simpler: EstimationError, lead: Estimate) -> RowsNeeded:
     """`lead` is the simpler model's risk minus the richer one's today."""
-    sizes = np.unique(np.ceil(np.geomspace(richer.df + 2, 1e12, 6000)))
+    sizes = np.unique(np.ceil(np.geomspace(richer.df + 2, LARGEST_SIZE, GRID_SIZES)))
     change = simpler.mean * (simpler.share_at(sizes) - 1) - richer.mean * (richer.share_at(sizes) - 1)
 
     def first(today: float) -> float:

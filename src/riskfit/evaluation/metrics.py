@@ -44,11 +44,8 @@ def _own_score(function: Callable[[Array, Array], Any], y: Array, prediction: Ar
 
 def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
     """A metric of the held-out predictions, with its interval. Without one, the loss itself."""
-    metric = (
-        metric
-        if metric is None or callable(metric)
-        else choice("metric", metric, dict.fromkeys([*METRICS, *loss.row_metrics()]))
-    )
+    if metric is not None and not callable(metric):
+        metric = choice("metric", metric, dict.fromkeys([*METRICS, *loss.row_metrics()]))
     if metric == "auc":
         return auc(held, loss, level)
     if metric == "calibration_slope":
@@ -61,13 +58,14 @@ def measure(held: HeldOut, loss: Loss, metric: Any, level: float) -> Estimate:
     own, moments = paired_moments([held], lambda y, etas: np.array([loss.value(y, etas[0]), score(y, etas[0])]))
     # Dependence between leave-out scores is taken to widen any score's interval as it does the loss's.
     inflation = 1 + held.pair_variance / (own.estimate().se ** 2 or np.inf)
-    spread = moments.estimate(inflation=inflation, floor=-np.inf if callable(metric) else 0.0)
-    if not spread.se and callable(metric) and spread.value not in (0, 1):  # equal scores, on a scale that is not known
-        return Estimate(spread.value)
-    if (metric == "error" or callable(metric)) and not spread.se:  # no error, or no success, in n rows
-        reach = 1 - ((1 - level) / 2) ** (1 / spread.n)
-        return Estimate(spread.value, 0.0, max(spread.value - reach, 0.0), min(spread.value + reach, 1.0))
-    return spread._replace(ceiling=ceiling).at(level)
+    estimate = moments.estimate(inflation=inflation, floor=-np.inf if callable(metric) else 0.0)
+    # Equal scores, on a scale that is not known.
+    if not estimate.se and callable(metric) and estimate.value not in (0, 1):
+        return Estimate(estimate.value)
+    if (metric == "error" or callable(metric)) and not estimate.se:  # no error, or no success, in n rows
+        reach = 1 - ((1 - level) / 2) ** (1 / estimate.n)
+        return Estimate(estimate.value, 0.0, max(estimate.value - reach, 0.0), min(estimate.value + reach, 1.0))
+    return estimate._replace(ceiling=ceiling).at(level)
 
 
 def _with_offsets(held: HeldOut) -> HeldOut:
@@ -120,8 +118,8 @@ def _r_squared(held: HeldOut, loss: Loss, level: float) -> Estimate:
     dependence = held.pair_variance * (model.estimate().se / mse / (own.estimate().se or np.inf)) ** 2
     # An outcome too rare to have been seen would add alike to both errors, and so draw their ratio towards 1.
     errors, share = model.estimate(), max(1 - ratio, 0.0) / mse
-    spread = linear.estimate(dependence)._replace(
+    estimate = linear.estimate(dependence)._replace(
         value=0.0, tail_index=errors.tail_index, tail_scale=errors.tail_scale * share
     )
-    low, high = spread.ends(level)
-    return Estimate(1 - ratio, ratio * spread.se, 1 - ratio * np.exp(high), 1 - ratio * np.exp(low))
+    low, high = estimate.ends(level)
+    return Estimate(1 - ratio, ratio * estimate.se, 1 - ratio * np.exp(high), 1 - ratio * np.exp(low))

@@ -1,4 +1,4 @@
-"""The spread of new outcomes about the prediction, learnt from the held-out residuals.
+"""The distribution of new outcomes about the prediction, learnt from the held-out residuals.
 
 A law that suits the outcome's values turns outcomes into residuals. The log of a residual's size is modelled on the
 design's columns, the offset and a curve in η. The interval is that size times the quantiles of the standardised
@@ -20,20 +20,20 @@ from riskfit.data.quantiles import quantiles
 from riskfit.errors import RiskfitError
 from riskfit.evaluation.evaluation import Evaluation
 from riskfit.evaluation.laws import LEAST_MEAN, NODE_WEIGHTS, Amounts, Counts, Given, Plain
+from riskfit.evaluation.outliers import outlying, winsorised
 from riskfit.evaluation.ridged import fit_ridged
 from riskfit.evaluation.scored import ROUNDING, offsets
-from riskfit.evaluation.wild import held_in, wild_values
 from riskfit.intervals import critical
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.losses.deviances import Gamma
 
-MOST_ROWS = 20_000
-MOST_COLUMNS = 60
+MOST_ROWS = 20_000  # sampled, which trades the quantiles' precision against time
+MOST_COLUMNS = 60  # in a wider design, a residual's size is modelled on η and the offset alone, to save time
 # Fewer than the rows, so that a saved model does not hold their residuals.
 SHARES = (1 - np.cos(np.linspace(0, np.pi, 101))) / 2
 ROWS_TO_A_TABLE = 200  # of quantiles. With fewer, under five residuals lie beyond each end of a 95% interval
-MOST_TABLES = 10
+MOST_TABLES = 10  # of quantiles; more would follow the prediction more closely, and enlarge a saved model
 SAME_SHAPE = 0.05  # above this p-value one table serves for all, since it is less noisy than several
 FEWEST_ROWS = 3.0  # that dependent rows are taken to be worth. With two, t is 12.7 and the interval is of no use
 MOST_FOLDS = 20  # that clusters are dealt into, to be left out of the helper regressions
@@ -43,6 +43,11 @@ HEAP_ROWS = 5
 SHOW_A_BOUND = 2.0  # negative outcomes that were to be expected, where none was seen
 FEWEST_APART = 10  # rows that a column must set apart to have a say in the residuals' size
 LARGEST_SIZE = 5.0  # times the residuals' 95th percentile: no residual counts for more in the model of their size
+# A gamma regression cannot take a size of 0, so sizes are raised to these shares of their median and 95th percentile.
+LEAST_OF_MEDIAN = 0.01
+LEAST_OF_LARGE = 1e-6
+KNOTS = 11  # the deciles of η, with both ends
+CLEAR_OF_ZERO = 0.99  # if plain intervals at this level are all above 0, no law is needed to keep them there
 
 Law = Plain | Counts | Amounts
 
@@ -159,7 +164,7 @@ class _Sample(NamedTuple):
     fitted: Array  # η. Features are learnt on it, because a held-out η gives its own row's outcome away
     held: Array
     unit: Array | None  # codes from 0
-    wild: Any = None  # which rows had a wild outcome, since held in
+    outliers: Any = None  # which rows had an outlying outcome, since winsorised
 
 
 def learn_noise(evaluation: Evaluation, features: Callable[[Block], Block], coefficients: int) -> Noise:
@@ -171,11 +176,11 @@ def learn_noise(evaluation: Evaluation, features: Callable[[Block], Block], coef
         raise RiskfitError(f'An outcome in {loss.outcome.function}() has no interval. Use interval="mean".')
     sample = _sample(evaluation, features)
     rows, whole = sample.rows, bool((sample.rows.y % 1 == 0).all())
-    knots = np.unique(_quantiles(sample.fitted, rows.masses, _worth(rows), np.linspace(0, 1, 11)))
+    knots = np.unique(_quantiles(sample.fitted, rows.masses, _worth(rows), np.linspace(0, 1, KNOTS)))
     span = np.array([offsets(rows).min(), offsets(rows).max()])
     noise = Noise(knots, *_ranges(rows), 0.0, offsets=span, bounds=_bounds(rows, loss), whole=int(whole))
     noise = replace(noise, leverage=min(coefficients / evaluation.learner.rows.n, 1.0))
-    sample = _tamed(sample)
+    sample = _with_winsorised_outcomes(sample)
     rows = sample.rows
     if rows.y.min() < 0 or not np.ptp(rows.y):
         return _calibrated(noise, sample)
@@ -183,7 +188,7 @@ def learn_noise(evaluation: Evaluation, features: Callable[[Block], Block], coef
         return _calibrated(_with_law(noise, sample), sample)
     plain = _calibrated(noise, sample)
     best = plain
-    if not (plain.ends(loss, rows, sample.fitted, 0.99) > 0).all():
+    if not (plain.ends(loss, rows, sample.fitted, CLEAR_OF_ZERO) > 0).all():
         best = min(plain, _calibrated(_with_law(noise, sample), sample), key=lambda own: _interval_score(own, sample))
     bounded = _is_heap(rows, rows.y.min()) or _negatives_expected(plain, sample) >= SHOW_A_BOUND
     return replace(best, open_below=int(not bounded))
@@ -210,7 +215,8 @@ def _sample(evaluation: Evaluation, features: Callable[[Block], Block]) -> _Samp
     def columns(block: Block, eta: Array) -> tuple[list[Array], ...]:
         return [block.keys], [block.counts], [eta], [block.index if held.units is None else held.units(block)]
 
-    share, predictor, loss = MOST_ROWS / learner.rows.n_rows, learner.predictor, learner.loss
+    share = MOST_ROWS / learner.rows.n_rows
+    predictor, loss = learner.predictor, learner.loss
     keys, counts, eta, unit = map(np.concatenate, held.sampled(share).sum(columns))
     raw = predictor.data.sample(share).gather()
     raw = replace(raw.rows(np.searchsorted(raw.keys, keys)), count=counts, cluster=None)
@@ -249,10 +255,10 @@ def _bounds(rows: Block, loss: Loss) -> Array:
     return np.array([least if _is_heap(rows, least) else low, most if capped else np.inf])
 
 
-def _tamed(sample: _Sample) -> _Sample:
+def _with_winsorised_outcomes(sample: _Sample) -> _Sample:
     rows = sample.rows
-    wild = wild_values(rows.y - _quantiles(rows.y, rows.masses, _worth(rows), [0.5]), rows.counts)
-    return sample._replace(rows=replace(rows, y=held_in(rows.y, wild)), wild=wild)
+    outliers = outlying(rows.y - _quantiles(rows.y, rows.masses, _worth(rows), [0.5]), rows.counts)
+    return sample._replace(rows=replace(rows, y=winsorised(rows.y, outliers)), outliers=outliers)
 
 
 def _with_law(noise: Noise, sample: _Sample) -> Noise:
@@ -268,18 +274,17 @@ def _with_law(noise: Noise, sample: _Sample) -> Noise:
 def _calibrated(noise: Noise, sample: _Sample) -> Noise:
     """With the model of the residuals' size, and the tables of their quantiles."""
     rows, worth = sample.rows, _worth(sample.rows)
-    residuals = held_in(noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held)), sample.wild)
+    residuals = winsorised(noise.law.residuals(rows.y, noise.given(sample.loss, rows, sample.held)), sample.outliers)
     nodes = NODE_WEIGHTS if residuals.shape[1] > 1 else np.ones(1)
     sizes = np.abs(residuals) @ nodes
     median, large = _quantiles(sizes, rows.masses, worth, [0.5, 0.95])
-    # A gamma regression cannot take a size of 0.
-    sizes = np.clip(sizes, 0.01 * median + 1e-6 * large + 1e-150, LARGEST_SIZE * large + 1e-150)
+    sizes = np.clip(sizes, LEAST_OF_MEDIAN * median + LEAST_OF_LARGE * large + 1e-150, LARGEST_SIZE * large + 1e-150)
     block = replace(rows, X=noise.features(rows, sample.fitted), y=sizes, offset=None)
     coefficients, left_out = fit_ridged(Gamma(), block, np.log(np.average(sizes, weights=rows.masses)))
     fitted = block.X.dot(coefficients)
     limits = np.array([fitted.min(), fitted.max()])
     standardised = residuals / np.exp(np.clip(left_out, *limits))[:, None]
-    standardised = held_in(standardised, sample.wild | wild_values(standardised @ nodes, rows.counts))
+    standardised = winsorised(standardised, sample.outliers | outlying(standardised @ nodes, rows.counts))
     independent = _independent_rows(standardised @ nodes, sample)
     count = int(np.clip(independent // ROWS_TO_A_TABLE, 1, min(MOST_TABLES, len(noise.knots))))
     values, mass = standardised.ravel(), np.outer(rows.masses, nodes).ravel()
@@ -309,7 +314,7 @@ def _shapes_differ(values: Array, mass: Array, blends: Array, independent: float
 
 
 def _independent_rows(residuals: Array, sample: _Sample) -> float:
-    """How many independent rows would show the residuals' spread as surely as these do.
+    """How many independent rows would show the residuals' scale as surely as these do.
 
     Clusters may differ in their residuals' mean or in their size. The squares of normal residuals whose correlation
     is ρ have correlation ρ².
@@ -332,14 +337,15 @@ def _independent_rows(residuals: Array, sample: _Sample) -> float:
     independent = float(1 / (shared * (masses @ masses) / masses.sum() ** 2 + (1 - shared) / worth))
     if rows.time is None:
         return independent
-    # In a series the residuals' centre is as unsure as their spread, so this is what they are worth for a mean.
+    # In a series the residuals' centre is as unsure as their scale, so this is what they are worth for a mean.
     persistence = _persistence(residuals, rows.masses, rows.time)
     return min(independent, worth * (1 - persistence) / (1 + persistence))
 
 
 def _persistence(residuals: Array, mass: Array, time: Array) -> float:
     """The correlation of rows at neighbouring times, which can outlast a block. It has Kendall's correction."""
-    codes, residuals = np.unique(time, return_inverse=True)[1], residuals - np.average(residuals, weights=mass)
+    codes = np.unique(time, return_inverse=True)[1]
+    residuals = residuals - np.average(residuals, weights=mass)
     totals, masses = np.bincount(codes, mass * residuals), np.bincount(codes, mass)
     scale = (masses[1:] @ masses[:-1]) * np.average(np.square(residuals), weights=mass)
     found = totals[1:] @ totals[:-1] / scale if scale > 0 else 0.0

@@ -13,6 +13,10 @@ from riskfit.evaluation.learning_curve import EstimationError, best_in_class
 from riskfit.intervals import Estimate, MeanEstimate, critical
 from riskfit.runtime import quiet
 
+# These choose the advice's words alone, trading brevity against mention of small gains.
+NOTABLE_SHRINKAGE = 0.2  # of what more data would gain
+NOTABLE_GAIN = 0.01  # of the risk
+
 
 class Reference(Protocol):
     """A richer model that a learner is set against."""
@@ -29,7 +33,41 @@ class Reference(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class Regret:
-    """The reference model is fitted only when `approximation`, `shrinkage` or `advice` is first read."""
+    """The parts of a fit's risk, as `Fit.regret` returns them.
+
+    The reference model is fitted only when `approximation`, `shrinkage` or `advice` is first read, as printing
+    does. Those need the training rows.
+
+    Attributes
+    ----------
+    risk : Estimate
+        The risk on new data.
+    estimation : Estimate
+        How far that risk exceeds the best in the model's class.
+    best_in_class : Estimate
+        The risk less the mean estimation error.
+    approximation : Estimate
+        A lower bound on what a richer model gains over the best in the class.
+    shrinkage : float
+        What the penalty adds to the best risk in the class.
+    reference : str
+        A description of the richer model.
+    advice : str
+        Whether more data or a richer model would help more.
+    level : float
+        The confidence level of the intervals.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import riskfit as rf
+    >>> x = np.linspace(0, 3, 60)
+    >>> y = x + np.sin(40 * x)
+    >>> fit = rf.fit("y ~ x", {"x": x, "y": y})
+    >>> regret = fit.regret()
+    >>> round(regret.risk.value, 1), round(regret.estimation.value, 2)
+    (0.5, 0.02)
+    """
 
     _risk: Callable[[], MeanEstimate]
     _error: EstimationError
@@ -38,24 +76,27 @@ class Regret:
 
     @property
     def risk(self) -> Estimate:
+        """The risk on new data."""
         return self._risk().at(self.level)
 
     @property
     def estimation(self) -> Estimate:
-        """Its mean over samples like this one, and the range in which this fit's own is likely to lie."""
+        """The estimation error: its mean over samples like this one, and the likely range of this fit's own."""
         return self._error.own(self.level, self.risk.high - self._risk().floor)
 
     @property
     def best_in_class(self) -> Estimate:
+        """The risk that this model would reach with unlimited data, at its present penalty."""
         return best_in_class(self._risk(), self._error).at(self.level)
 
     @property
     def reference(self) -> str:
+        """A description of the richer model that `approximation` is measured against."""
         return self._reference.name
 
     @cached_property
     def approximation(self) -> Estimate:
-        """A lower bound, so `high` is infinite. It has been detected if `low` is above 0."""
+        """A lower bound on approximation error, so `high` is infinite. It is detected if `low` is above 0."""
         gap = quiet(self._reference.gap)()
         if gap is None or not np.isfinite(gap.value):
             return Estimate(0.0, np.nan, 0.0, np.inf)
@@ -70,9 +111,12 @@ class Regret:
 
     @property
     def advice(self) -> str:
+        """A sentence on whether more data or a richer model would help more."""
         found, shrunk = self.approximation.low, np.nan_to_num(self.shrinkage)
         data = self.estimation.value + shrunk
-        by_data = f"about {data:.2g}" + (", part of it by allowing a lighter penalty" if shrunk > 0.2 * data else "")
+        by_data = f"about {data:.2g}"
+        if shrunk > NOTABLE_SHRINKAGE * data:
+            by_data += ", part of it by allowing a lighter penalty"
         if found > data:
             return (
                 f"Try a richer model: one lowers the risk by at least {found:.2g}, "
@@ -83,7 +127,7 @@ class Regret:
                 f"Both would help: unlimited data would lower the risk by {by_data}, "
                 f"and a richer model by at least {found:.2g}."
             )
-        if data > 0.01 * abs(self.risk.value):
+        if data > NOTABLE_GAIN * abs(self.risk.value):
             return (
                 f"More data would help, lowering the risk by up to {by_data}; "
                 "no gain from added flexibility was detected."
@@ -94,7 +138,23 @@ class Regret:
         )
 
     def parts(self) -> list[tuple[str, str]]:
-        """Each part's name, and its size in words."""
+        """The rows of the printout.
+
+        Returns
+        -------
+        list of (str, str)
+            Each part's name, and its size in words.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import riskfit as rf
+        >>> x = np.linspace(0, 3, 60)
+        >>> y = x + np.sin(40 * x)
+        >>> fit = rf.fit("y ~ x", {"x": x, "y": y})
+        >>> fit.regret("y ~ poly(x, 2)").parts()[0][0]
+        'Risk on new data'
+        """
         found = self.approximation
         rows = [
             ("Risk on new data", f"{self.risk}"),
@@ -106,12 +166,8 @@ class Regret:
             ),
         ]
         if self.shrinkage != 0:
-            rows.append(
-                (
-                    "Cost of shrinkage",
-                    "too few rows to tell" if np.isnan(self.shrinkage) else f"about {self.shrinkage:.2g}",
-                )
-            )
+            cost = "too few rows to tell" if np.isnan(self.shrinkage) else f"about {self.shrinkage:.2g}"
+            rows.append(("Cost of shrinkage", cost))
         return [*rows, ("Reference", self.reference)]
 
     def __repr__(self) -> str:

@@ -16,7 +16,9 @@ from riskfit.linalg import Array
 
 Refit = Callable[[View], Predictor]  # a learner's `fit`
 
-FOLDS = 10
+FOLDS = 10  # the customary trade of the bias from smaller fits against the number of refits
+TOO_FEW_ROWS = 3  # with more rows than this, the folds are capped at one to a row
+FITTED_SHARE = 0.5  # of the resamples; with fewer, those that could be fitted no longer stand for all
 
 
 def fold_views(units: Units | None, folds: int, seed: int, n_given: int) -> list[tuple[View, View]]:
@@ -24,7 +26,8 @@ def fold_views(units: Units | None, folds: int, seed: int, n_given: int) -> list
     if units is not None:
         assigned = units.folds(folds, seed)
         return [_unit_views(units, assigned == fold) for fold in range(assigned.max() + 1)]
-    folds = min(folds, n_given) if n_given > 3 else folds
+    if n_given > TOO_FEW_ROWS:
+        folds = min(folds, n_given)
 
     def held(block: Block, fold: int) -> Array:
         # Each run of `folds` rows is dealt out from a random start, and so are the copies of a row.
@@ -84,6 +87,6 @@ def bootstrap_optimism(
             gaps.append(score(HeldOut([own])) - score(HeldOut([own.on(view)])))
         except RiskfitError:  # a resample can be separated, or lack a class
             continue
-    if len(gaps) < resamples / 2:
+    if len(gaps) < FITTED_SHARE * resamples:
         raise NoOptimumError(f'Only {len(gaps)} of {resamples} resamples could be fitted. Use "loo", or add a penalty.')
     return float(np.mean(gaps))

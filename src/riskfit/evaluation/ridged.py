@@ -17,6 +17,9 @@ from riskfit.solvers.runs import run_alone
 
 # In rows' worth of curvature, for features between −1 and 1: from one that leaves little to one that hardly acts.
 STRENGTHS = (300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.03)
+INTERCEPT_ONLY = 1e6  # a strength, for each row, at which the other coefficients are all but 0
+TOLERANCE = 1e-14  # near rounding, since these fits are small
+JITTER = 1e-10  # keeps a cluster's step solvable where it holds every row
 
 
 def fit_ridged(loss: Loss, rows: Block, intercept: float) -> tuple[Array, Array]:
@@ -27,10 +30,10 @@ def fit_ridged(loss: Loss, rows: Block, intercept: float) -> tuple[Array, Array]
     model, size, n = Model(loss), rows.X.shape[1], rows.masses.sum()
     theta = np.eye(size)[0] * intercept
     best = np.inf, theta, model.eta(rows, theta)
-    for strength in (1e6 * n, *STRENGTHS):
+    for strength in (INTERCEPT_ONLY * n, *STRENGTHS):
         objective = Objective(model, Dataset.of(rows), n, size, l2=strength * np.sign(np.arange(size)))
         try:
-            theta, _, hessian, *_ = run_alone(objective, newton(objective, theta, tolerance=1e-14))
+            theta, _, hessian, *_ = run_alone(objective, newton(objective, theta, tolerance=TOLERANCE))
         except NoOptimumError:
             break
         assert hessian is not None
@@ -45,13 +48,14 @@ def _left_out(local: Local, hessian: Hessian) -> Array:
     """By one Newton step."""
     rows = local.block
     if rows.cluster is None:
-        spread = hessian.quadratic_form(local)
-        return local.eta + spread * local.corrected(local.gradient * rows.masses / rows.counts, spread, -1)
+        quadratic_form = hessian.quadratic_form(local)
+        return local.eta + quadratic_form * local.corrected(
+            local.gradient * rows.masses / rows.counts, quadratic_form, -1
+        )
     whitened, eta = rows.X.dot(hessian.root), local.eta.copy()
     for code in np.unique(rows.cluster):
         inside = np.flatnonzero(rows.cluster[:, 0] == code)
         own, mass = whitened[inside], rows.masses[inside]
-        # The trace of a ridge keeps this solvable where one cluster holds every row.
-        rest = (1 + 1e-10) * np.eye(own.shape[1]) - (own.T * (mass * local.curvature[inside])) @ own
+        rest = (1 + JITTER) * np.eye(own.shape[1]) - (own.T * (mass * local.curvature[inside])) @ own
         eta[inside] += own @ np.linalg.solve(rest, own.T @ (mass * local.gradient[inside]))
     return eta

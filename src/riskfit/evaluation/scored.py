@@ -14,7 +14,7 @@ import numpy as np
 from riskfit.data.blocks import Block, ByRow, Dataset
 from riskfit.errors import RiskfitError
 from riskfit.evaluation.held_out import HeldOut, Predictor
-from riskfit.evaluation.wild import tame_masses
+from riskfit.evaluation.outliers import masses_without_outliers
 from riskfit.intervals import pair_variance
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
@@ -76,7 +76,9 @@ class Scored:
         """How far leaving each row out moves the mean prediction of all the rows."""
         if not self.left.size:
             return np.zeros(len(self.y)) if self.drift is None else self.drift
-        return self.right @ np.average(self.left, axis=0, weights=tame_masses(self.fitted, self.mass, self.copies))
+        return self.right @ np.average(
+            self.left, axis=0, weights=masses_without_outliers(self.fitted, self.mass, self.copies)
+        )
 
     @cached_property
     def levelled(self) -> Array:
@@ -101,9 +103,9 @@ class Scored:
         """1 / (1 − leverage): the other rows move a row's η that much more once its own unit has left the fit."""
         if self.fold is not None or not loss.predicts_mean:
             return 1.0
-        _, slope, bend = loss.expand(self.y, self.fitted + self.offset)
+        _, gradient, curvature = loss.expand(self.y, self.fitted + self.offset)
         moved = np.vecdot(self.left, self.right)
-        held, pull = (self.mass * own * moved for own in (bend * moved, slope))
+        held, pull = (self.mass * own * moved for own in (curvature * moved, gradient))
         if self.unit is not None:
             held, pull = (np.bincount(self.unit, own)[self.unit] for own in (held, pull))
         return np.minimum(1 + held / np.where(pull > 0, pull, np.inf), MOST_MAGNIFIED)
@@ -114,7 +116,8 @@ class Scored:
             return 0.0
         sensitivity = sensitivity * self._magnified(loss)
         left = (self.left - np.average(self.left, axis=0, weights=np.abs(sensitivity) + 1e-300)) * sensitivity[:, None]
-        right, copies, together = self.right, self.copies, self.unit if self.fold is None else self.fold
+        right, copies = self.right, self.copies
+        together = self.unit if self.fold is None else self.fold
         if together is not None:
             present, first, codes = np.unique(together, return_index=True, return_inverse=True)
             left, right, copies = totals_by(codes, left), right[first], np.ones(len(present))
@@ -146,7 +149,8 @@ def gather(held: HeldOut, *, sample: bool = True) -> Scored:
         cells = n_rows * len(pieces) if folded else 0
     share = MOST_CELLS / max(cells, 1)
     if share < 1 and not sample:
-        paired, folded, share = False, False, 1.0
+        paired = folded = False
+        share = 1.0
     found = [(piece, _columns(held, piece, share, paired=paired)) for piece in pieces]
     kept = [(piece, own) for piece, own in found if own is not None]
     unit, *columns = map(np.concatenate, zip(*(own for _, own in kept), strict=True))
@@ -164,7 +168,8 @@ def gather(held: HeldOut, *, sample: bool = True) -> Scored:
 
 def _checked_by_refits(rows: Scored) -> Scored:
     """Shorten the steps of units whose refit moved their own rows much less than one step does."""
-    moved, codes = np.vecdot(rows.left, rows.right), np.arange(len(rows.y)) if rows.unit is None else rows.unit
+    moved = np.vecdot(rows.left, rows.right)
+    codes = np.arange(len(rows.y)) if rows.unit is None else rows.unit
     stepped, refitted = (np.bincount(codes, rows.mass * moved * own) for own in (moved, moved + rows.eta - rows.step))
     share = np.clip(refitted / np.where(stepped > 0, stepped, np.inf), 0, 1)[codes]
     share = np.where(share < FAR_OFF, share, 1.0)
@@ -180,7 +185,7 @@ def _drifts(held: HeldOut, share: float) -> Array:
         # A row's time decides which fit predicts it.
         for unit, time in dict(piece.data.sum(lambda block: _first_times(block, units(block))) or []).items():
             eta = piece.eta(replace(same, time=np.full(len(same), time))) - offsets(same)
-            means[unit] = np.average(eta, weights=tame_masses(eta, same.masses, same.counts))
+            means[unit] = np.average(eta, weights=masses_without_outliers(eta, same.masses, same.counts))
     found = np.array([means[unit] for unit in sorted(means)])
     return found - found.mean()
 

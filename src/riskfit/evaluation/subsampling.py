@@ -15,9 +15,9 @@ from riskfit.evaluation.evaluation import Evaluation
 from riskfit.intervals import MeanEstimate, critical
 from riskfit.linalg import Array
 
-SUBSAMPLES = 40
+SUBSAMPLES = 40  # trades the noise in their mean against the time for refits
 SEARCH_SUBSAMPLES = 10  # each of which repeats a whole search
-MOST_SCORED = 20_000
+MOST_SCORED = 20_000  # rows that each refit is scored on, for the same trade
 FITTED_SHARE = 1 / 8  # of the subsamples, below which the model is taken to have no fit at that size
 
 
@@ -42,15 +42,14 @@ def subsampled(evaluation: Evaluation, size: int, risk: MeanEstimate, level: flo
     now = risk.at(level)
     if not gaps or len(gaps) < FITTED_SHARE * len(draws):
         return np.inf, now.low, np.inf
-    reach = (
-        critical(level, len(gaps) - 1) * np.std(gaps, ddof=1) / np.sqrt(len(gaps)) if len(gaps) > 1 else abs(gaps[0])
-    )
+    if len(gaps) > 1:
+        reach = critical(level, len(gaps) - 1) * np.std(gaps, ddof=1) / np.sqrt(len(gaps))
+    else:
+        reach = abs(gaps[0])
     value = max(now.value + float(np.mean(gaps)), risk.floor)
     growth = value / now.value if now.value > 0 and risk.floor == 0 else 1.0
-    low, high = (
-        value - np.hypot(growth * (now.value - now.low), reach),
-        value + np.hypot(growth * (now.high - now.value), reach),
-    )
+    low = value - np.hypot(growth * (now.value - now.low), reach)
+    high = value + np.hypot(growth * (now.high - now.value), reach)
     return value, max(low, risk.floor), high
 
 
@@ -66,7 +65,9 @@ def _view(pool: Block, drawn: Array) -> View:
 
 def _draws(evaluation: Evaluation, pool: Block, size: int) -> Iterator[tuple[Array, Array]]:
     """For random rows or clusters: each row's count in the subsample, and the share of it that is scored."""
-    rng, units, whole = np.random.default_rng(evaluation.seed), evaluation.units, np.ceil(pool.counts).astype(np.int64)
+    rng = np.random.default_rng(evaluation.seed)
+    units = evaluation.units
+    whole = np.ceil(pool.counts).astype(np.int64)
     for _ in range(SUBSAMPLES if evaluation.learner.has_shortcut else SEARCH_SUBSAMPLES):
         if units is None:
             drawn = np.minimum(
