@@ -17,11 +17,41 @@ TAIL = 10  # the largest values, from which a tail's index is estimated
 SQUARED_NORMAL = 15  # the kurtosis of squared errors under normal noise
 SHOW_SKEWNESS = 10  # values, from which their skewness counts in full
 HEAVIEST = 0.8  # a tail's index is held below 1, where the mean would be infinite
+NORMAL_DF = 1e12  # stands for infinity: at this many, the t law is the normal law to rounding
+LARGEST_N = 1e15  # stands for an infinite n, which would make the degrees of freedom NaN
+NO_VARIANCE = 1e-20  # of values scaled to at most 1; below it, skewness and kurtosis are rounding
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its interval. The standard error is that before any transformation; NaN where there is none."""
+    """A value with its standard error and interval.
+
+    `float(estimate)` gives the value, and a format such as `.2f` applies to the value and both ends.
+
+    Parameters
+    ----------
+    value : float
+        The point estimate.
+    se : float, default NaN
+        Its standard error; NaN where there is none.
+    low, high : float, default NaN
+        The ends of the interval; NaN where there is none. They may allow for skewness or come from a
+        transformed scale, and so need not be symmetric about the value.
+
+    Attributes
+    ----------
+    value, se, low, high : float
+        As given, converted to Python floats.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> estimate = rf.Estimate(2.0, se=0.5, low=1.1, high=3.2)
+    >>> f"{estimate:.2f}"
+    '2.00 (1.10 to 3.20)'
+    >>> float(estimate)
+    2.0
+    """
 
     value: float
     se: float = nan
@@ -37,7 +67,9 @@ class Estimate:
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".4g"
-        return f"{self.value:{spec}}" + ("" if np.isnan(self.low) else f" ({self.low:{spec}} to {self.high:{spec}})")
+        if np.isnan(self.low):
+            return f"{self.value:{spec}}"
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
     def __str__(self) -> str:
         return format(self)
@@ -45,7 +77,8 @@ class Estimate:
 
 def critical(level: float, df: Any) -> Any:
     """The two-sided t quantile."""
-    share, df = 0.5 + number("level", level, 0, 1) / 2, np.where(np.asarray(df) > 0, np.minimum(df, 1e12), np.nan)
+    share = 0.5 + number("level", level, 0, 1) / 2
+    df = np.where(np.asarray(df) > 0, np.minimum(df, NORMAL_DF), np.nan)
     if df.size <= MOST_QUANTILES:
         return stdtrit(df, share)
     grid = np.linspace(1 / np.nanmax(df), 1 / np.nanmin(df), MOST_QUANTILES)
@@ -92,7 +125,7 @@ class MeanEstimate(NamedTuple):
     @property
     def df(self) -> Any:
         """Of the t law whose estimated variance is as noisy as this one."""
-        n = np.minimum(self.n, 1e15)
+        n = np.minimum(self.n, LARGEST_N)
         matched = 2 * n / np.maximum(self.kurtosis - (n - 3) / np.maximum(n - 1, 1), 1e-9)
         return np.minimum(np.maximum(np.minimum(n, self.effective_n) - 1, 1), matched)
 
@@ -190,11 +223,9 @@ class Moments:
 
     @property
     def mean(self) -> float:
-        return (
-            float(self.centre + self.scale * self.sums[1, 1] / self.sums[1, 0])
-            if np.isfinite(self.centre)
-            else self.centre
-        )
+        if not np.isfinite(self.centre):
+            return self.centre
+        return float(self.centre + self.scale * self.sums[1, 1] / self.sums[1, 0])
 
     def estimate(self, pair_variance: float = 0.0, *, inflation: float = 1.0, floor: float = -np.inf) -> MeanEstimate:
         """`pair_variance` is what the dependence between leave-out losses adds."""
@@ -202,9 +233,13 @@ class Moments:
         about = self._about(self.mean, self.scale)
         second, third, fourth = about.diagonal()[2:] / n
         if self.of_clusters:
-            # A few large clusters may be alike by luck. Then the spread among all of them is the better guide.
+            # A few large clusters may be alike by luck. Then the variance among all of them is the better guide.
             second = max(second, about[1, 2] / mass * about[2, 0] / n)
-        skewness, kurtosis = (third / second**1.5, fourth / second**2) if second > 1e-20 else (0.0, 3.0)
+        if second > NO_VARIANCE:
+            skewness = third / second**1.5
+            kurtosis = fourth / second**2
+        else:
+            skewness, kurtosis = 0.0, 3.0
         # A heavy unit draws the mean towards itself. With equal weights the correction is n / (n − 1).
         squares, cubes = self.sums[2, 0] / mass**2, self.sums[3, 0] / mass**3
         correction = squares / max(squares - 2 * cubes + squares**2, 1e-12)
@@ -232,9 +267,11 @@ def either_way(up: Moments, down: Moments, pair_variance: float, level: float) -
     """
 
     def reach(moments: Moments) -> float:
-        spread = moments.estimate(pair_variance)
-        seen = max(spread._replace(tail_scale=0.0).ends(level)[1], spread.symmetric().ends(level)[1]) - spread.value
-        return float(np.hypot(seen, _unseen(*moments.extremes.tail(moments.sums[1, 0], spread.value), level)))
+        estimate = moments.estimate(pair_variance)
+        seen = (
+            max(estimate._replace(tail_scale=0.0).ends(level)[1], estimate.symmetric().ends(level)[1]) - estimate.value
+        )
+        return float(np.hypot(seen, _unseen(*moments.extremes.tail(moments.sums[1, 0], estimate.value), level)))
 
     return Estimate(up.mean, up.estimate(pair_variance).se, up.mean - reach(down), up.mean + reach(up))
 

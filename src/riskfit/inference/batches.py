@@ -22,7 +22,9 @@ from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
 LARGE_UNIT = 2000  # rows, beyond which summing each block's share of a unit is quicker than regrouping the rows
-MOST_SUMMED_CELLS = 50_000_000
+MOST_SUMMED_CELLS = 50_000_000  # 400 MB of per-cluster sums, which streamed data must hold at once
+JITTER = 2e-14  # of a Gram matrix's trace, added to its diagonal so that a singular one has a Cholesky factor
+SHORTEST_RUN = 16  # rows, so that a very wide design is not taken a row at a time
 
 
 class Batch:
@@ -33,7 +35,7 @@ class Batch:
 
     @staticmethod
     def from_grams(keys: Array, grams: Array, score: Array) -> Batch:
-        np.einsum("gii->gi", grams)[:] += 2e-14 * np.einsum("gii->g", grams)[:, None] + 1e-300
+        np.einsum("gii->gi", grams)[:] += JITTER * np.einsum("gii->g", grams)[:, None] + 1e-300
         return Batch(keys, np.ascontiguousarray(np.linalg.cholesky(grams).mT), score)
 
     @cached_property
@@ -46,7 +48,8 @@ class Batch:
         units = np.flatnonzero(np.einsum("gii->g", self.leverages) > 1 - LEVERAGE_ONE)
         values, vectors = np.linalg.eigh(self.leverages[units])
         ones = values > 1 - LEVERAGE_ONE
-        some, last = ones.any(axis=1), slice(ones.shape[1] - ones.sum(axis=1).max(initial=0), None)
+        some = ones.any(axis=1)
+        last = slice(ones.shape[1] - ones.sum(axis=1).max(initial=0), None)
         return units[some], (self.factor[units].mT @ (vectors * ones[:, None])[:, :, last])[some]
 
 
@@ -54,7 +57,7 @@ def sum_over_units(
     solution: Solution, codes: Callable[[Block], Array], count: int, job: Callable[[Batch], Any], *, wide: bool
 ) -> Any:
     """Add up `job` over batches that together hold each of about `count` units once."""
-    width = solution.gauss_newton.root.shape[1] * (1 + wide)
+    width = solution.gauss_newton.root.shape[1] * (2 if wide else 1)
     cells = count * width * (width + 1)
     if solution.n < LARGE_UNIT * count:
         whole = solution.data.sum_by_group(
@@ -84,7 +87,7 @@ def _runs(block: Block, codes: Array, width: int, *, whole: bool) -> Iterator[tu
     if (np.diff(codes) < 0).any():
         order = stable_order(codes)
         block, codes = block.rows(order), codes[order]
-    cuts = np.arange(0, len(codes), max(16, 2 * BLOCK_CELLS // width))
+    cuts = np.arange(0, len(codes), max(SHORTEST_RUN, 2 * BLOCK_CELLS // width))
     cuts = np.append(np.unique(np.searchsorted(codes, codes[cuts])) if whole else cuts, len(codes))
     for start, stop in pairwise(cuts):
         yield block.rows(slice(start, stop)), codes[start:stop]

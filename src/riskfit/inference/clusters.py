@@ -30,8 +30,8 @@ from riskfit.linalg import Array, power_excess, psd_root
 from riskfit.model.solution import Solution
 
 POWERS = {"CR0": 0.0, "CR1": 0.0, "CR2": -0.5, "CR3": -1.0}
-MOST_DF_CELLS = 4_000_000
-MOST_DF_WORK = 5e10
+MOST_DF_CELLS = 4_000_000  # bounds the memory of exact degrees of freedom; beyond it they are approximated
+MOST_DF_WORK = 5e10  # cells × clusters, which bounds their time in the same way
 NEGLIGIBLE = 1e-10  # an eigenvalue this small beside the largest is rounding
 
 
@@ -100,7 +100,10 @@ class _Way:
         kind, middle = self.kind, self.middle
 
         def both(batch: Batch) -> Any:
-            return job(_Corrected(batch, kind, middle)), None if also is None or middle is not None else also(batch)
+            found = job(_Corrected(batch, kind, middle))
+            if also is None or middle is not None:
+                return found, None
+            return found, also(batch)
 
         return sum_over_units(self.solution, self.codes, self.count, both, wide=middle is not None)
 
@@ -134,7 +137,7 @@ class _Way:
         """Whitened: the middle, the non-estimable directions and Σ leverages². Then each df, and the sum of `also`."""
         contrasts = unit_contrasts(self.solution, self.root)
         job = self._satterthwaite_job(contrasts) if self._affordable(contrasts.shape[1]) else None
-        (sums, found), extra = self._sum(lambda batch: (_sums(batch), job and job(batch)), also)
+        (sums, found), extra = self._sum(lambda batch: (_sums(batch), None if job is None else job(batch)), also)
         non_estimable = np.hstack([np.empty((self.rank, 0)), *sums.non_estimable])
         non_estimable = non_estimable[:, non_estimable.any(axis=0)]
         live = np.square(non_estimable.T @ contrasts).sum(axis=0) < RESTS_ON * np.square(contrasts).sum(axis=0)
@@ -170,11 +173,9 @@ class _Way:
         for basis, (mean, within, flat) in zip(bases, totals, strict=True):
             count = basis.shape[1]
             pairs = flat.reshape(-1, count, len(flat) // count, count)
-            turned = (
-                pairs
-                if self.middle is None
-                else np.einsum("mi,iajb,nj->manb", self.middle, pairs, self.middle, optimize=True)
-            )
+            turned = pairs
+            if self.middle is not None:
+                turned = np.einsum("mi,iajb,nj->manb", self.middle, pairs, self.middle, optimize=True)
             products = within.reshape([count] * 4) + np.einsum("manb,mcnd->acbd", pairs, turned, optimize=True)
             found.append(SandwichMoments.of(basis, mean.reshape(count, count), products))
         return found
@@ -210,16 +211,16 @@ def cluster_covariance(
     ways = _ways(solution, kind)
     meat, non_estimable, crowded, dfs, extra = ways[0].sandwich(also)
     if len(ways) == 2:
-        other_meat, other_blind, other_crowded, other_dfs, _ = ways[1].sandwich()
-        non_estimable, dfs = np.hstack([non_estimable, other_blind]), np.minimum(dfs, other_dfs)
-        crowded = other_crowded if ways[1].count < ways[0].count else crowded
+        other_meat, other_non_estimable, other_crowded, other_dfs, _ = ways[1].sandwich()
+        non_estimable, dfs = np.hstack([non_estimable, other_non_estimable]), np.minimum(dfs, other_dfs)
+        if ways[1].count < ways[0].count:
+            crowded = other_crowded
         meat = _two_way(meat + other_meat, _cells(*ways).meat(), non_estimable)
     root, bread = solution.gauss_newton.root, whitened_bread(solution)
     most = min(way.count for way in ways) - 1.0
     bound = Concentration(root @ root.T, root @ crowded @ root.T, diffuse_leverage(solution, df), 1.0, most)
-    return Covariance(
-        kind, bread @ meat @ bread.T, dfs, *non_estimable_directions(solution, root @ non_estimable), bound
-    ), extra
+    directions, separated = non_estimable_directions(solution, root @ non_estimable)
+    return Covariance(kind, bread @ meat @ bread.T, dfs, directions, separated, bound), extra
 
 
 def _cells(first: _Way, second: _Way) -> _Way:

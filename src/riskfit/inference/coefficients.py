@@ -37,7 +37,9 @@ class Coefficients:
     @property
     def classes(self) -> tuple[Any, ...]:
         """For a multinomial model; otherwise none."""
-        return self.design.classes or () if self.model.is_vector else ()
+        if not self.model.is_vector:
+            return ()
+        return self.design.classes or ()
 
     @cached_property
     def index(self) -> pd.Index:
@@ -99,7 +101,7 @@ class Coefficients:
         return np.where(np.resize(self.null.any(axis=1), len(self.index)), np.nan, self.values)
 
     def cov(self, covariance: Covariance) -> pd.DataFrame:
-        unknown = self.estimates(covariance).se * 0
+        unknown = self.estimates(covariance).se * 0  # NaN where there is no standard error
         matrix = self.coordinates.coefficients(self.coordinates.coefficients(covariance.matrix).T)
         return pd.DataFrame(matrix + unknown + unknown[:, None], self.index, self.index)
 

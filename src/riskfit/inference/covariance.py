@@ -14,8 +14,9 @@ from riskfit.linalg import Array, Root, product, scaled_root
 from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
-# A contrast rests on an unknowable direction if that holds more than this share of its variance.
+# A contrast rests on a non-estimable direction if that holds more than this share of its variance.
 RESTS_ON = 1e-12
+WHOLE_DF = 1e-6  # a sum of leverages this near a whole number differs from it by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Covariance:
     matrix: Array
     df: Array  # one number, or one for each coefficient
     non_estimable: Array  # size × any number: directions whose variance the data cannot show
-    separated: int = 0  # how many of those, from the first, are open because of separation
+    separated: int = 0  # how many of those, from the first, come from separation
     concentration: Concentration | None = None  # without it, every contrast has the same degrees of freedom
 
     @cached_property
@@ -34,16 +35,16 @@ class Covariance:
         return scaled_root(self.matrix)
 
     def known(self, variances: Array, unknown: Array) -> Array:
-        """Variances, made NaN where the squared weight on the non_estimable directions counts."""
+        """Variances, made NaN where the squared weight on the non-estimable directions counts."""
         return np.where(unknown > RESTS_ON * np.abs(variances), np.nan, np.maximum(variances, 0.0))
 
 
 def non_estimable_directions(solution: Solution, directions: Array | None = None) -> tuple[Array, int]:
-    """Those that separation leaves open and those given, scaled as standard errors would be; and how many are open."""
+    """Separation's null space and the given directions, scaled like standard errors; and the former's dimension."""
     null_space = solution.objective.null_space
-    open_ones = np.empty((len(solution.theta), 0)) if null_space is None else solution.hessian.solve(null_space)
-    joined = open_ones if directions is None else np.hstack([open_ones, directions])
-    return joined * np.sqrt(solution.sums.dispersion), open_ones.shape[1]
+    separated = np.empty((len(solution.theta), 0)) if null_space is None else solution.hessian.solve(null_space)
+    joined = separated if directions is None else np.hstack([separated, directions])
+    return joined * np.sqrt(solution.sums.dispersion), separated.shape[1]
 
 
 def whitened_bread(solution: Solution) -> Array:
@@ -56,7 +57,9 @@ def whitened_bread(solution: Solution) -> Array:
 
 def residual_df(solution: Solution, rows: RowInfluence) -> float:
     left = solution.n - rows.df / outputs_of(solution)
-    return float(round(left) if abs(left - round(left)) < 1e-6 else left) or np.nan
+    if abs(left - round(left)) < WHOLE_DF:
+        left = round(left)
+    return float(left) or np.nan
 
 
 def row_shares(solution: Solution, rows: RowInfluence) -> RowShares:
@@ -67,7 +70,7 @@ def row_covariance(solution: Solution, rows: RowInfluence, kind: str) -> Covaria
     def meat(block: Block) -> Array:
         if kind == "HC2":
             one = OneStep(solution, block)
-            return one.local.outer(one.local.corrected(one.gradient, one.spread, -0.5))
+            return one.local.outer(one.local.corrected(one.gradient, one.quadratic_form, -0.5))
         local = solution.local(block)
         return local.outer(times(block.weight, local.gradient))
 

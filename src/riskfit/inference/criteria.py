@@ -13,6 +13,8 @@ from riskfit.linalg import Array
 from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
+MOST_COEFFICIENTS = 10_000  # at which k and j take 800 MB each
+
 
 def information_criteria(sandwich: Sandwich) -> dict[str, float]:
     solution, rows = sandwich.solution, sandwich.rows
@@ -45,22 +47,24 @@ def closed_form_risk(sandwich: Sandwich, method: str) -> float:
     if not solution.model.loss.quadratic:
         raise RiskfitError(f'"{method}" is for squared loss alone. Use "loo".')
     share = np.float64(rows.df / solution.n)
-    return float(rows.train * (1 + share) / (1 - share) if method == "cp" else rows.train / (1 - share) ** 2)
+    if method == "cp":
+        return float(rows.train * (1 + share) / (1 - share))
+    return float(rows.train / (1 - share) ** 2)
 
 
 def hessian_and_scores(solution: Solution) -> tuple[Array, Array]:
     """k, with the penalty's Hessian, and j, both on the mean scale."""
     problem, model = solution.problem, solution.model
-    if problem.coordinates.width * model.outputs > 10_000:
+    if problem.coordinates.width * model.outputs > MOST_COEFFICIENTS:
         raise RiskfitError("With more than 10,000 coefficients, the matrix is too large to form.")
 
     def sums(block: Block) -> tuple[Array, Array]:
         local = solution.local(solution.working(block))
-        bending = model.bending(local, solution.theta)
-        local = replace(local, jacobian=block.X) if model.linear else local
-        return local.total_curvature() + (0 if bending is None else bending), local.outer(
-            times(block.weight, local.gradient)
-        )
+        second_order = model.bending(local, solution.theta)
+        if model.linear:
+            local = replace(local, jacobian=block.X)
+        hessian = local.total_curvature() + (0 if second_order is None else second_order)
+        return hessian, local.outer(times(block.weight, local.gradient))
 
     hessian, scores = problem.raw.sum(sums)
     return problem.in_columns.penalised(hessian) / solution.n, scores / solution.n

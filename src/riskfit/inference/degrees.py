@@ -141,11 +141,9 @@ class RowShares:
     @cached_property
     def _variance(self) -> Array:
         solution, bread = self.solution, self.solution.gauss_newton.inverse
-        return (
-            product(product(bread, self._middle), bread)
-            if self.weighted or solution.objective.l2 is not None
-            else bread
-        )
+        if self.weighted or solution.objective.l2 is not None:
+            return product(product(bread, self._middle), bread)
+        return bread
 
     def _sum(self, function: Callable[[Local, Array], Any], width: int) -> Any:
         """Add up a function of some heavy rows and their leverages, in pieces that hold `width` numbers a row."""
@@ -186,9 +184,9 @@ class RowShares:
 
         def sums(local: Local, leverage: Array) -> tuple[Array, Array]:
             pieces = local.block.pieces(directions.shape[1] * solution.objective.outputs)
-            return sum_in_order(squared_shares, pieces), replace(
-                local, curvature=times(leverage, local.curvature)
-            ).total_curvature()
+            squares = sum_in_order(squared_shares, pieces)
+            by_leverage = replace(local, curvature=times(leverage, local.curvature))
+            return squares, by_leverage.total_curvature()
 
         found = self._sum(sums, 1)
         if found is None:

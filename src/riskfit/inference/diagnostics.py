@@ -9,6 +9,12 @@ import numpy as np
 from riskfit.errors import Diagnostic, listing
 from riskfit.inference.sandwich import Sandwich
 
+# With fewer rows than this to a coefficient, high leverage is usual and singles out no row.
+ROWS_PER_COEFFICIENT = 4
+# Autocorrelation is reported if it is both large enough to matter and too many standard errors, 1 / √n, to be chance.
+LEAST_AUTOCORRELATION = 0.2
+AUTOCORRELATION_Z = 4
+
 
 def diagnose(sandwich: Sandwich) -> Iterator[Diagnostic]:
     solution, bound, coefficients = sandwich.solution, sandwich.bound, sandwich.coefficients
@@ -33,7 +39,7 @@ def diagnose(sandwich: Sandwich) -> Iterator[Diagnostic]:
             "and has no standard error. Pool rare levels.",
         )
     high = np.setdiff1d(rows.high, rows.singletons)
-    if len(high) and rows.df < solution.n / 4:
+    if len(high) and rows.df < solution.n / ROWS_PER_COEFFICIENT:
         yield Diagnostic(
             "leverage", f"Leverage is above 0.5 in {bound.list_rows(high)}. Check those values, or use a simpler model."
         )
@@ -44,9 +50,8 @@ def diagnose(sandwich: Sandwich) -> Iterator[Diagnostic]:
         )
     failed = [bound.list_rows(rows.failed)] if len(rows.failed) else []
     if units is not None and out is not None and len(out.failed):
-        failed.append(
-            f"{units.noun} {listing(bound.units['cluster'][out.failed] if 'cluster' in bound.units else out.failed)}"
-        )
+        labels = bound.units["cluster"][out.failed] if "cluster" in bound.units else out.failed
+        failed.append(f"{units.noun} {listing(labels)}")
     if failed:
         yield Diagnostic(
             "refit_failed",
@@ -55,7 +60,7 @@ def diagnose(sandwich: Sandwich) -> Iterator[Diagnostic]:
         )
     if (
         units is None
-        and rows.autocorrelation > max(0.2, 4 / np.sqrt(bound.census.n_rows))
+        and rows.autocorrelation > max(LEAST_AUTOCORRELATION, AUTOCORRELATION_Z / np.sqrt(bound.census.n_rows))
         and not solution.model.loss.outcome.is_class
     ):
         yield Diagnostic(

@@ -16,9 +16,11 @@ from riskfit.terms.arrays import ArrayDesign
 from riskfit.terms.binding import Bound
 from riskfit.terms.design import Design
 
-POINTS = 80
-MOST_LEVELS = 20
-MOST_ROWS, MOST_CELLS = 100_000, 5_000_000  # of the sample that gives the medians
+POINTS = 80  # along a numeric input, enough for a curve to look smooth
+MOST_LEVELS = 20  # of a factor; more would crowd the axis
+# The sample that gives the medians trades their precision against memory.
+MOST_ROWS = 100_000
+MOST_CELLS = 5_000_000
 
 
 def typical_values(bound: Bound) -> Array:

@@ -99,8 +99,10 @@ class Estimates:
     def df(self) -> Any:
         """Unless they are known, a lower bound from how much few rows or clusters decide each value."""
         bound = self.covariance.concentration
-        if self.known_df is not None or bound is None:
-            return self.covariance.df if self.known_df is None else self.known_df
+        if self.known_df is not None:
+            return self.known_df
+        if bound is None:
+            return self.covariance.df
         crowded, variance = (self.jacobian.quadratic_form(root) for root in bound.roots)
         return bound.df(crowded / np.maximum(variance, 1e-300))
 

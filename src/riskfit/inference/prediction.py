@@ -20,8 +20,10 @@ from riskfit.solvers.local import Local
 from riskfit.terms.binding import Bound
 
 STATISTICS = ("estimate", "se", "low", "high")
-BAND_DRAWS = 10_000
-MOST_BAND_ROWS = 2000
+BAND_DRAWS = 10_000  # trades the simulation error of a band's multiplier against time
+MOST_BAND_ROWS = 2000  # sampled for that simulation, whose cost is rows × draws
+BAND_BATCHES = 10  # in which the draws are made, to bound the memory
+MOST_BAND_DF = 1e9  # stands for infinity, which the χ² sampler cannot take
 
 
 class Noise(Protocol):
@@ -46,7 +48,7 @@ class Predictions:
             if band and bound.census.n_rows:
                 target = replace(target, multiplier=target.band_multiplier(bound, seed))
         coefficients, head = own.wald.coefficients, bound.rows.source.head
-        labels = coefficients.classes[self.link_scale :]
+        labels = coefficients.classes[1:] if self.link_scale else coefficients.classes
         values = np.full((len(STATISTICS) * max(len(labels), 1), bound.census.n_given), np.nan)
 
         def on_piece(raw: Block) -> None:
@@ -115,12 +117,12 @@ class _Means:
     def band_multiplier(self, bound: Bound, seed: int) -> float:
         """The quantile of the largest |t| over these rows, by simulation."""
         local = self.local(bound.data.sample(MOST_BAND_ROWS / bound.census.n_rows).gather())
-        rng, level, slopes = np.random.default_rng(seed), self.wald.level(self.level), self._derivatives(local)
+        rng, level, derivatives = np.random.default_rng(seed), self.wald.level(self.level), self._derivatives(local)
         directions = local.projected(self.wald.covariance.factor.root)
-        directions = (directions if slopes is None else slopes @ directions).reshape(-1, directions.shape[-1])
+        directions = (directions if derivatives is None else derivatives @ directions).reshape(-1, directions.shape[-1])
         directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-        draws = (rng.standard_normal((directions.shape[1], BAND_DRAWS // 10)) for _ in range(10))
+        draws = (rng.standard_normal((directions.shape[1], BAND_DRAWS // BAND_BATCHES)) for _ in range(BAND_BATCHES))
         largest = np.concatenate([np.abs(directions @ own).max(axis=0) for own in draws])
-        df = min(float(np.min(self._estimates(local).df)), 1e9)
+        df = min(float(np.min(self._estimates(local).df)), MOST_BAND_DF)
         largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)
         return max(float(np.quantile(largest, level)), float(critical(level, df)))

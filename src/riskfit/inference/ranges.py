@@ -13,9 +13,12 @@ from riskfit.expressions.derivatives import differentiate
 from riskfit.linalg import Array
 
 STARTS = 500  # points that are looked at before the best one is polished
-HALVINGS = 80
+HALVINGS = 80  # of a bisection, more than a double has bits
 TOUCHES = 1e-10  # an operand that comes within this share of its range of 0 reaches it
 _GUARDED = {"/": 1, "**": 0, **dict.fromkeys(["log", "log2", "log10", "sqrt", "logit", "power"], 0)}  # which operand
+# The polish stops near rounding, or after enough steps from so good a start.
+POLISH_TOLERANCE = 1e-13
+MOST_POLISH_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Ellipsoid:
             jac=lambda u: self._gradient(tree, u) / scale,
             method="SLSQP",
             constraints={"type": "ineq", "fun": lambda u: 1 - u @ u, "jac": lambda u: -2 * u},
-            options={"ftol": 1e-13, "maxiter": 50},
+            options={"ftol": POLISH_TOLERANCE, "maxiter": MOST_POLISH_STEPS},
         ).x
         polished /= max(np.linalg.norm(polished), 1.0)
         return polished if sign * self._value(tree, polished) < np.nanmin(values) else start

@@ -26,10 +26,13 @@ from riskfit.solvers.local import times
 # With more rows than this to a coefficient, the pair variance is so small that the sandwich's middle serves for it.
 MANY_ROWS = 200
 HIGH_LEVERAGE = 0.5  # the row counts for as much in its own prediction as all the others do
-UNFELT, UNFELT_FROM = 2e-5, 5000  # with so many rows, one that cannot move the risk by this share is passed over
+UNFELT = 2e-5  # a row that cannot move the risk by this share is not refitted
+UNFELT_FROM = 5000  # rows, from which that rule applies; with fewer, refits are cheap
 FLAT = 4.0  # a dispersion of more than this many mean losses shows a flat minimum; normal noise gives 2
-NO_RESIDUAL = 1e-7  # of the typical slope
+NO_RESIDUAL = 1e-7  # of the typical gradient
 CANDIDATE_GROUPS = 5  # refits for one candidate of many
+NEAR_SINGLETON = 0.99  # a leverage below this is clearly not 1, so the exact check is skipped
+MOST_KINKED_LEVERAGE = 0.9  # caps 1 / √(1 − leverage) where the gradients are a kinked loss's subgradients
 
 
 def loss_unit(solution: Solution) -> float:
@@ -49,23 +52,25 @@ class OneStep:
     def __init__(self, solution: Solution, block: Block) -> None:
         self.solution, self.block = solution, block
         self.local = local = solution.local(block)
-        self.spread = solution.gauss_newton.quadratic_form(local)
-        self.leverage = local.leverage(self.spread)
+        self.quadratic_form = solution.gauss_newton.quadratic_form(local)
+        self.leverage = local.leverage(self.quadratic_form)
         self.highest = self.leverage.max()
         self.gradient = times(block.weight, local.gradient)
-        self.full_spread = self.spread if solution.model.linear else solution.hessian.quadratic_form(local)
-        self.corrected = local.corrected(self.gradient, self.spread, -1)
-        self.step = local.apply(self.full_spread, self.corrected)
+        self.full_quadratic_form = (
+            self.quadratic_form if solution.model.linear else solution.hessian.quadratic_form(local)
+        )
+        self.corrected = local.corrected(self.gradient, self.quadratic_form, -1)
+        self.step = local.apply(self.full_quadratic_form, self.corrected)
         self.loss = local.value if block.limit is None else solution.model.loss.value(block.y, local.eta)
 
     @cached_property
     def singletons(self) -> tuple[Array, Array]:
         """The rows of leverage 1, and the direction of θ that rests on each."""
-        if self.highest < 0.99:
+        if self.highest < NEAR_SINGLETON:
             return np.empty(0, int), np.empty((0, len(self.solution.theta)))
-        rows, slopes = self.local.singletons(self.spread)
+        rows, gradients = self.local.singletons(self.quadratic_form)
         root = self.solution.gauss_newton.root
-        whitened = self.solution.local(self.block.rows(rows)).scores(slopes, root) if len(rows) else root[:0]
+        whitened = self.solution.local(self.block.rows(rows)).scores(gradients, root) if len(rows) else root[:0]
         return rows, whitened / np.linalg.norm(whitened, axis=1, keepdims=True) @ root.T
 
     @cached_property
@@ -75,20 +80,22 @@ class OneStep:
             rows, values = solution.separation.left_out.find(self.block)
             eta[rows] = values + self.step[rows]
         rows, directions = self.singletons
-        if len(rows) and (averager := solution.averager) is not None:
+        averager = solution.averager if len(rows) else None
+        if averager is not None:
             thetas = averager.settle(np.broadcast_to(solution.theta, directions.shape), directions[:, :, None])
             eta[rows] = solution.model.eta_each(self.block.rows(rows), thetas)
         return eta
 
     def influence(self, eta: Array) -> Array:
-        """The slope at the left-out prediction, over √(1 − leverage): how a row bears on the others' losses."""
+        """The gradient at the left-out prediction, over √(1 − leverage): how a row bears on the others' losses."""
         solution, block = self.solution, self.block
         if solution.n > MANY_ROWS * len(solution.theta):
             return self.corrected
         if block.score is not None:
-            return self.local.corrected(self.gradient, np.minimum(self.spread, 0.9 * self.spread / self.leverage), -0.5)
-        slope = solution.model.loss.expand(block.y, solution.model.loss.at_limit(eta, block.limit))[1]
-        return self.local.corrected(times(block.weight, slope), self.spread, -0.5)
+            capped = np.minimum(self.quadratic_form, MOST_KINKED_LEVERAGE * self.quadratic_form / self.leverage)
+            return self.local.corrected(self.gradient, capped, -0.5)
+        gradient = solution.model.loss.expand(block.y, solution.model.loss.at_limit(eta, block.limit))[1]
+        return self.local.corrected(times(block.weight, gradient), self.quadratic_form, -0.5)
 
     def _decrement(self) -> Array:
         return np.abs(self.local.inner(self.gradient, self.step)) / loss_unit(self.solution)
@@ -108,7 +115,7 @@ class OneStep:
             flagged &= (decrement * np.maximum(step, 1) > UNFELT * solution.n) | (self.leverage > HIGH_LEVERAGE)
         return flagged
 
-    def doubted(self) -> Array:
+    def needing_refit(self) -> Array:
         """The places of the rows that need a real refit."""
         solution, flagged = self.solution, self._far_off()
         rows, directions = self.singletons
@@ -118,14 +125,16 @@ class OneStep:
         return np.flatnonzero(flagged)
 
     def exact(self) -> Array:
-        """The places of the rows that are fitted exactly, other than by being alone or separated."""
-        slope, solution = self.local.gradient, self.solution
-        if slope.ndim > 1:
+        """The places of the rows that are fitted exactly, other than by being singletons or separated."""
+        gradient, solution = self.local.gradient, self.solution
+        if gradient.ndim > 1:
             return np.empty(0, int)
-        rows = (np.abs(slope) < NO_RESIDUAL * (solution.sums.squared_gradient / solution.n) ** 0.5).nonzero()[0]
-        return rows[(self.leverage[rows] > NO_RESIDUAL) & (self.leverage[rows] < 0.99)] if len(rows) else rows
+        rows = (np.abs(gradient) < NO_RESIDUAL * (solution.sums.squared_gradient / solution.n) ** 0.5).nonzero()[0]
+        if not len(rows):
+            return rows
+        return rows[(self.leverage[rows] > NO_RESIDUAL) & (self.leverage[rows] < NEAR_SINGLETON)]
 
-    def doubt(self) -> Array:
+    def total_influence(self) -> Array:
         """How much each row bears on the fit."""
         return np.nan_to_num(self._decrement() + self.leverage)
 
@@ -158,7 +167,7 @@ class _Sums(NamedTuple):
     neighbours: Array
     fingerprint: Array
     left_out: _LeftOut | None
-    doubted: list[Block]
+    to_refit: list[Block]
     singletons: list[tuple[Array, Array]]
     high: list[Array]
     exact: list[Array]
@@ -202,7 +211,7 @@ def _left_out(one: OneStep, eta: Array, kept: Array | slice, *, intervals: bool)
 
 
 def _fourth(one: OneStep, influence: Array) -> float:
-    sizes = one.local.inner(influence, one.local.apply(one.full_spread, influence))
+    sizes = one.local.inner(influence, one.local.apply(one.full_quadratic_form, influence))
     return float(one.block.counts @ np.square(sizes))
 
 
@@ -210,29 +219,33 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
     """Without `intervals`, this scores one candidate of many."""
     n = solution.n
     _ = solution.sums, solution.gauss_newton, solution.hessian  # before threads, or workers, each compute them
-    everyone = one_step_fails(solution) if refits else not intervals and solution.model.loss.one_step_fails(solution)
+    everyone = False
+    if refits:
+        everyone = one_step_fails(solution)
+    elif not intervals:
+        everyone = solution.model.loss.one_step_fails(solution)
 
     def on_block(block: Block) -> tuple[_Sums, float]:
         one, counts = OneStep(solution, block), block.counts
-        local, doubted = one.local, np.empty(0, int)
+        local, to_refit = one.local, np.empty(0, int)
         if everyone:
-            doubted = np.arange(len(block))
+            to_refit = np.arange(len(block))
         elif refits:
-            doubted = one.doubted()
-        kept = np.delete(np.arange(len(block)), doubted) if len(doubted) else slice(None)
-        slope = local.gradient if local.gradient.ndim == 1 else local.gradient[:, 0]
-        exact = one.exact() if intervals else doubted[:0]
+            to_refit = one.needing_refit()
+        kept = np.delete(np.arange(len(block)), to_refit) if len(to_refit) else slice(None)
+        gradient = local.gradient if local.gradient.ndim == 1 else local.gradient[:, 0]
+        exact = one.exact() if intervals else to_refit[:0]
         sums = _Sums(
             loss=block.total(one.loss),
             limit_loss=block.total(local.value),
             df=float(counts @ one.leverage),
-            trace=float(counts @ local.inner(one.gradient, local.apply(one.full_spread, one.gradient))),
+            trace=float(counts @ local.inner(one.gradient, local.apply(one.full_quadratic_form, one.gradient))),
             meat=local.outer(one.corrected) if intervals else None,
-            neighbours=np.array([slope[1:] @ slope[:-1], slope @ slope]),
+            neighbours=np.array([gradient[1:] @ gradient[:-1], gradient @ gradient]),
             fingerprint=fingerprint(block, local.eta),
             left_out=_left_out(one, one.eta, kept, intervals=intervals),
-            doubted=[block.rows(doubted)] if len(doubted) else [],
-            singletons=[(block.index[one.singletons[0]], one.singletons[1])] * bool(len(one.singletons[0])),
+            to_refit=[block.rows(to_refit)] if len(to_refit) else [],
+            singletons=[(block.index[one.singletons[0]], one.singletons[1])] if len(one.singletons[0]) else [],
             high=[block.index[one.leverage > HIGH_LEVERAGE]] if one.highest > HIGH_LEVERAGE else [],
             exact=[block.keys[exact]] if len(exact) else [],
             leverages=Span(0.0, one.highest),
@@ -240,9 +253,11 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         return sums, _fourth(one, one.corrected)
 
     sums, fourth = solution.data.sum(on_block)
-    left_out, refitted, failed = sums.left_out, ByRow(np.empty(0, int), np.empty(0)), np.empty(0, int)
-    if sums.doubted:
-        one = OneStep(solution, Block.stack(sums.doubted))
+    left_out = sums.left_out
+    refitted = ByRow(np.empty(0, int), np.empty(0))
+    failed = np.empty(0, int)
+    if sums.to_refit:
+        one = OneStep(solution, Block.stack(sums.to_refit))
         refitted, failed = _refitted(one, refit_cap(solution) if refits else CANDIDATE_GROUPS)
         left_out = add(left_out, _left_out(one, overlaid(one, refitted), slice(None), intervals=intervals))
     assert left_out is not None
@@ -250,14 +265,15 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
     pairs = 0.0 if bread_meat is None else pair_variance(bread_meat, fourth, n)
     if left_out.products is not None:
         pairs = pair_variance(product(solution.hessian.inverse, left_out.products), left_out.own, n)
-    alone = [np.concatenate(part) for part in zip(*sums.singletons, strict=True)] or [
-        np.empty(0, int),
-        np.empty((0, len(solution.theta))),
-    ]
+    if sums.singletons:
+        singletons, directions = (np.concatenate(part) for part in zip(*sums.singletons, strict=True))
+    else:
+        singletons = np.empty(0, int)
+        directions = np.empty((0, len(solution.theta)))
     return RowInfluence(
         train=float(sums.loss / n),
         limit_loss=float(sums.limit_loss),
-        df=float(sums.df) + (0 if solution.separation is None else _open_count(solution)),
+        df=float(sums.df) + (0 if solution.separation is None else _null_dimension(solution)),
         trace=float(sums.trace / n),
         fourth=float(fourth),
         bread_meat=bread_meat,
@@ -267,11 +283,11 @@ def leave_rows_out(solution: Solution, *, refits: bool = True, intervals: bool =
         pair_variance=pairs,
         refitted=refitted,
         failed=failed,
-        singletons=alone[0],
+        singletons=singletons,
         high=np.concatenate([np.empty(0, int), *sums.high]),
         exact=np.concatenate([np.empty(0, int), *sums.exact]),
         highest_leverage=float(sums.leverages.high),
-        non_estimable=alone[1].T,
+        non_estimable=directions.T,
     )
 
 
@@ -279,14 +295,14 @@ def _refitted(one: OneStep, cap: int) -> tuple[ByRow, Array]:
     """These rows' η from real refits, in groups if they pass the cap; and where they have no optimum."""
     solution, rows = one.solution, one.block
     if len(rows) > cap:
-        etas, separated = refit_groups(solution, rows, dealt(one.doubt(), cap)), np.zeros(len(rows), bool)
+        etas, separated = refit_groups(solution, rows, dealt(one.total_influence(), cap)), np.zeros(len(rows), bool)
     else:
         etas, separated = refit_rows(solution, rows, rows.index[one.singletons[0]])
     solved = np.isfinite(etas.reshape(len(etas), -1)).all(axis=1)
     return ByRow.of(rows.keys[solved], etas[solved]), rows.index[separated | ~solved]
 
 
-def _open_count(solution: Solution) -> int:
+def _null_dimension(solution: Solution) -> int:
     return 0 if solution.objective.null_space is None else solution.objective.null_space.shape[1]
 
 

@@ -27,6 +27,7 @@ from riskfit.terms.binding import Bound, units_of
 
 KINDS = ("HC0", "HC1", "HC2", "HC3", "CR0", "CR1", "CR2", "CR3", "EWC", "HAC", "model")
 _ROLE_NEEDED = {"CR": "cluster", "EW": "time", "HA": "time"}  # by a kind's first letters
+MOST_LAG = 10**9  # only a bound for the argument's check; the number of times is the real limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +122,9 @@ class Sandwich:
         if kind == "EWC":
             return serial.cosine_covariance(self.solution, self.rows)
         if kind == "HAC":
-            lag = self.lag if lag is None else whole("lag", lag, 0, 10**9)
-            lag = default_lag(len(self.bound.units["time"])) if lag is None else lag
+            lag = self.lag if lag is None else whole("lag", lag, 0, MOST_LAG)
+            if lag is None:
+                lag = default_lag(len(self.bound.units["time"]))
             return serial.newey_west(self.solution, self.rows, lag)
         if needed and kind == self.default_kind:
             return self._cluster_pass[0]

@@ -18,22 +18,25 @@ from riskfit.model.solution import Solution
 from riskfit.solvers.local import times
 
 MOST_SEGMENTS = 128  # of time, whose curvatures show how much slow variation the fit has absorbed
-MOST_SEGMENT_CELLS = 2e7
-FEWEST_SUMS = 16
+MOST_SEGMENT_CELLS = 2e7  # segments × coefficients², which bounds the memory
+FEWEST_SUMS = 16  # fewer say too little of their autocorrelation
 CLEAR = 2.0  # standard errors of an autocorrelation
 ABSORBED = 0.01  # scores with less than this share of their slow variation left say nothing of its size
+FEWEST_SEGMENTS = 8  # kept however wide the model, at the cost of that memory
+COSINE_RATE = 0.4  # times T^(2/3): the rule of Lazarus, Lewis, Stock and Watson
+PERSISTENCE_MARGIN = 3.5  # a larger one keeps fewer cosines, for less bias and fewer degrees of freedom
 
 
 def _scores_by_time(solution: Solution) -> tuple[Array, Array]:
-    """For each time, its rows' whitened scores and their slopes, summed."""
+    """For each time, its rows' whitened scores and their gradients, summed."""
     root = solution.gauss_newton.root
 
     def by_time(block: Block) -> list[Keyed]:
         found = []
         for piece in block.pieces(len(solution.theta)):
             local = solution.local(piece)
-            slopes = times(piece.mass, local.gradient)
-            found.append(Keyed.of(piece.time, np.column_stack([local.scores(slopes, root), slopes])))
+            gradients = times(piece.mass, local.gradient)
+            found.append(Keyed.of(piece.time, np.column_stack([local.scores(gradients, root), gradients])))
         return found
 
     parts = solution.data.sum(by_time)
@@ -62,19 +65,19 @@ def _persistence(series: Array) -> float:
     return float(np.vdot(centred[1:], centred[:-1]) / (np.vdot(centred, centred) or np.inf))
 
 
-def cosine_count(scores: Array, slopes: Array) -> int:
+def cosine_count(scores: Array, gradients: Array) -> int:
     """As many cosines as lie where a first-order autoregression's spectrum is still near its value at 0.
 
     Noise or a short cycle can hide a slow wave from the lag-one autocorrelation. So sums of 2, 4, 8 and more times
     are looked at too, and count where they are clearly persistent.
     """
-    count, summed = 0.4 * len(scores) ** (2 / 3), False
+    count, summed = COSINE_RATE * len(scores) ** (2 / 3), False
     while not summed or len(scores) >= FEWEST_SUMS:
         length = len(scores)
-        persistence = min(max(_persistence(scores), _persistence(slopes), 0.0) + 2 / length, 1.0)
+        persistence = min(max(_persistence(scores), _persistence(gradients), 0.0) + 2 / length, 1.0)
         if not summed or persistence > CLEAR / np.sqrt(length):
-            count = min(count, length * (1 - persistence) / (3.5 * (1 + persistence)))
-        scores, slopes = (own[length % 2 :: 2] + own[length % 2 + 1 :: 2] for own in (scores, slopes))
+            count = min(count, length * (1 - persistence) / (PERSISTENCE_MARGIN * (1 + persistence)))
+        scores, gradients = (own[length % 2 :: 2] + own[length % 2 + 1 :: 2] for own in (scores, gradients))
         summed = True
     return max(2, int(count))
 
@@ -85,21 +88,21 @@ def _left_in_residuals(solution: Solution, count: int) -> tuple[Array, Array, Ar
     A trend, a season or a step takes up slow variation, which is the very part that the cosines measure.
     """
     length, size = len(solution.problem.bound.units["time"]), solution.gauss_newton.root.shape[1]
-    segments = int(min(length, np.clip(MOST_SEGMENT_CELLS / size**2, 8, MOST_SEGMENTS)))
+    segments = int(min(length, np.clip(MOST_SEGMENT_CELLS / size**2, FEWEST_SEGMENTS, MOST_SEGMENTS)))
     segment = np.arange(length) * segments // length
 
     def curvatures(batch: Batch) -> list[tuple[Array, Array, Array]]:
-        alone = batch.singletons[1].mT.reshape(-1, size) if segments == length else np.empty((0, size))
-        return [(batch.keys, batch.factor.mT @ batch.factor, alone[alone.any(axis=1)])]
+        singletons = batch.singletons[1].mT.reshape(-1, size) if segments == length else np.empty((0, size))
+        return [(batch.keys, batch.factor.mT @ batch.factor, singletons[singletons.any(axis=1)])]
 
     found = sum_over_units(solution, lambda block: segment[block.time], segments, curvatures, wide=False)
-    keys, grams, alone = map(np.concatenate, zip(*found, strict=True))
+    keys, grams, singletons = map(np.concatenate, zip(*found, strict=True))
     middles = (np.bincount(segment, np.arange(length) + 0.5) / np.bincount(segment))[keys] / length
     # Cosines too fast for the segments are taken to lose as much as the others do.
     waves = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, max(min(count, segments // 2), 1) + 1), middles))
     taken = np.tensordot(waves, grams, 1).reshape(-1, size)
     left = np.tensordot(np.square(waves).mean(axis=0), grams, 1) - taken.T @ taken / len(waves)
-    return grams.sum(axis=0), left, alone.T
+    return grams.sum(axis=0), left, singletons.T
 
 
 def _slow_variance(solution: Solution, seen: Array, left: Array) -> float:
@@ -120,15 +123,16 @@ def cosine_covariance(solution: Solution, rows: RowInfluence) -> Covariance:
     """
     from scipy.fft import dct
 
-    scores, slopes = _scores_by_time(solution)
-    count, root, bread = cosine_count(scores, slopes), solution.gauss_newton.root, whitened_bread(solution)
+    scores, gradients = _scores_by_time(solution)
+    count, root, bread = cosine_count(scores, gradients), solution.gauss_newton.root, whitened_bread(solution)
     waves = dct(scores, norm="ortho", axis=0)[1 : count + 1]
     seen = waves.T @ waves * len(scores) / count
-    whole, left, alone = _left_in_residuals(solution, count)
+    whole, left, singletons = _left_in_residuals(solution, count)
     values, vectors = np.linalg.eigh(whole - left)
     absorbed = (vectors * np.maximum(values, 0.0)) @ vectors.T
     matrix = bread @ (seen + _slow_variance(solution, seen, left) * absorbed) @ bread.T
     row_df, bound = row_shares(solution, rows).coefficients()
-    bound = bound and replace(bound, most=min(bound.most, count))
-    non_estimable = non_estimable_directions(solution, np.hstack([rows.non_estimable, root @ alone]))
+    if bound is not None:
+        bound = replace(bound, most=min(bound.most, count))
+    non_estimable = non_estimable_directions(solution, np.hstack([rows.non_estimable, root @ singletons]))
     return Covariance("EWC", matrix, np.minimum(row_df, count), *non_estimable, bound)

@@ -27,15 +27,13 @@ def _constant_levels(solution: Solution, rows: RowInfluence) -> Array | None:
 
     def curvatures(block: Block) -> Array | None:
         exact = block.rows(np.flatnonzero(np.isin(block.keys, rows.exact)))
-        return (
-            np.array([solution.local(own).total_curvature() for own in (exact, weighted_twice(exact))])
-            if len(exact)
-            else None
-        )
+        if not len(exact):
+            return None
+        return np.array([solution.local(own).total_curvature() for own in (exact, weighted_twice(exact))])
 
     root = solution.gauss_newton.root
     curvature, variance = root.T @ solution.data.sum(curvatures) @ root
     shares, directions = np.linalg.eigh(curvature)
     directions = directions[:, shares > 1 - LEVERAGE_ONE]
-    spread = np.linalg.cholesky(directions.T @ variance @ directions) * np.sqrt(solution.sums.dispersion)
-    return whitened_bread(solution) @ directions @ spread
+    factor = np.linalg.cholesky(directions.T @ variance @ directions) * np.sqrt(solution.sums.dispersion)
+    return whitened_bread(solution) @ directions @ factor

@@ -21,7 +21,7 @@ from riskfit.model.refits import TOLERANCE, dealt, one_step_fails, refit_cap, re
 from riskfit.model.solution import Solution
 from riskfit.model.solve import solve
 
-MOST_UNIT_REFITS = 100
+MOST_UNIT_REFITS = 100  # bounds the time; beyond it clusters are refitted in groups
 UNFELT = 2e-4  # a cluster whose decrement is below this share of the rows cannot move the risk
 
 
@@ -70,14 +70,15 @@ def leaving_job(solution: Solution, units: Units) -> Callable[[Batch], Any]:
     def job(batch: Batch) -> list[tuple[Array, ...]]:
         factor, score = batch.factor, batch.score[:, :, None]
         steps = (score + factor.mT @ (power_excess(batch.leverages, -1) @ (factor @ score)))[:, :, 0]
-        thetas = starts[separated[batch.keys] * 1] + steps @ root.T
+        thetas = starts[separated[batch.keys].astype(int)] + steps @ root.T
         decrements = np.where(separated[batch.keys], np.inf, np.vecdot(steps, batch.score))
         units, directions = batch.singletons
         if len(units) and averager is not None:
             directions = root @ directions
             thetas[units] = averager.settle(thetas[units], directions)
             numeric = rests_on_a_number(solution, directions.mT.reshape(-1, len(root))).reshape(len(units), -1)
-            units = units if solution.objective.l1 is not None else units[numeric.any(axis=1)]
+            if solution.objective.l1 is None:
+                units = units[numeric.any(axis=1)]
         decrements[units] = np.inf
         return [(batch.keys, steps, thetas, decrements)]
 
@@ -133,12 +134,12 @@ def _groups_to_refit(solution: Solution, units: Units, decrements: Array) -> lis
     """Units whose one step may be far off. Each leaves alone, unless they pass the cap."""
     model, in_time = solution.model, units.in_time
     if model.quadratic and solution.objective.l1 is None:
-        doubted = np.isinf(decrements)
+        to_refit = np.isinf(decrements)
     elif one_step_fails(solution) or (in_time and solution.n < UNFELT_FROM):
-        doubted = units.scored
+        to_refit = units.scored
     else:
         least = max((CONVEX_STEP if model.convex else NOT_CONVEX_STEP).decrement, UNFELT * solution.n)
-        doubted = decrements > least * loss_unit(solution)
-    places = np.flatnonzero(doubted)
+        to_refit = decrements > least * loss_unit(solution)
+    places = np.flatnonzero(to_refit)
     cap = MOST_BLOCKS if in_time else min(refit_cap(solution), MOST_UNIT_REFITS)
     return [places[group] for group in dealt(decrements[places], cap)]

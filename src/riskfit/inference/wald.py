@@ -28,10 +28,36 @@ NON_ESTIMABLE_SHARE = 1e-9  # of its variance, beyond which a combination of con
 
 _COLUMNS = pd.Index(["estimate", "se", "df", "low", "high", "p"])
 _PENALISED_COLUMNS = pd.Index([*_COLUMNS, "unshrunk"])
+NULL_RANK = 1e-8  # a singular value this small beside the largest is rounding in the null directions
+LEAST_DF = 1 - 1e-9  # a test needs one denominator degree of freedom, to within rounding
+MOST_DF = 1e9  # stands for infinity in the F law
 
 
 class Test(NamedTuple):
-    """A Wald test that all of a term's coefficients are 0. The statistic has an F law."""
+    """A Wald test that all of a term's coefficients are 0, as `Fit.test` returns it.
+
+    Attributes
+    ----------
+    statistic : float
+        The F statistic. With too few rows or clusters, it is NaN, as are `df_denominator` and `p`.
+    df : int
+        The numerator's degrees of freedom: how many combinations of coefficients could be tested.
+    df_denominator : float
+        The denominator's, which allow for the noise in the covariance and need not be whole.
+    p : float
+        The p-value. After a search, it has Bonferroni's correction for the designs that were looked at.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import riskfit as rf
+    >>> x = np.linspace(0, 3, 60)
+    >>> y = x + np.sin(40 * x)
+    >>> fit = rf.fit("y ~ x", {"x": x, "y": y})
+    >>> test = fit.test("x")
+    >>> test.df, test.p < 0.001
+    (1, True)
+    """
 
     statistic: float
     df: int
@@ -56,7 +82,8 @@ class Wald:
         """For each coefficient: its estimate, df, low, high and p."""
         found = self.coefficients.estimates(self.covariance)
         reach, p = found.reach(self.level(level)), np.minimum(self.searched * found.p, 1.0)
-        return np.array([found.values, found.df + found.se * 0, found.values - reach, found.values + reach, p])
+        df = found.df + found.se * 0  # NaN where there is no standard error
+        return np.array([found.values, df, found.values - reach, found.values + reach, p])
 
     def _df(self, weights: Array, term: str | None = None) -> float:
         """Of the combinations of coefficients in the rows of `weights`, at once."""
@@ -106,7 +133,7 @@ class Wald:
         within = np.eye(len(columns))
         if coefficients.null is not None and len(columns):
             null = coefficients.null[columns]
-            within = null_space((null / np.abs(null).max(axis=0).clip(1e-300)).T, rcond=1e-8).T
+            within = null_space((null / np.abs(null).max(axis=0).clip(1e-300)).T, rcond=NULL_RANK).T
         on_design = np.zeros((len(within), len(coefficients.design.names)))
         on_design[:, columns] = within
         weights = np.kron(np.eye(len(coefficients.index) // on_design.shape[1]), on_design)
@@ -160,9 +187,9 @@ class Wald:
         if self.covariance.concentration is not None or self.covariance.kind == "EWC":
             # Hotelling's correction, for a covariance that is itself noisy.
             statistic, df = statistic * (df - count + 1) / df, df - count + 1
-        if not df > 1 - 1e-9:
+        if not df > LEAST_DF:
             return Test(np.nan, count, np.nan, np.nan)
-        return Test(statistic, count, df, min(self.searched * float(fdtrc(count, min(df, 1e9), statistic)), 1.0))
+        return Test(statistic, count, df, min(self.searched * float(fdtrc(count, min(df, MOST_DF), statistic)), 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,11 +217,10 @@ class Inference:
 
     def derive(self, expression: str, level: float) -> Estimate:
         coefficients, level = self.own.coefficients, number("level", level, 0, 1)
-        known = (
-            [":".join(map(str, name)) for name in coefficients.index]
-            if coefficients.classes
-            else list(coefficients.index)
-        )
+        if coefficients.classes:
+            known = [":".join(map(str, name)) for name in coefficients.index]
+        else:
+            known = list(coefficients.index)
         tree = expressions.parse(expression, known=known)
         used = expressions.names(tree)
         if not used:
