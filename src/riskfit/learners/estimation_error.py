@@ -13,6 +13,7 @@ from riskfit.linalg import Array
 
 # Estimation error is about half of the gap from the training risk to the risk, and nears all of it at a leverage of 1.
 MOST_OF_GAP = 0.9
+BARTLETT_DF = 1.5  # times T / (lag + 1): the equivalent degrees of freedom of Bartlett's window
 
 
 def estimation_error(sandwich: Sandwich, evaluation: Evaluation) -> EstimationError:
@@ -35,11 +36,10 @@ def _whitened_covariance(sandwich: Sandwich) -> tuple[Array, float]:
     if isinstance(sandwich.units, TimeBlocks):
         covariance = sandwich.default_covariance
         products = covariance.matrix @ solution.objective.penalised(solution.sums.hessian)
-        df = (
-            np.nanmedian(covariance.df)
-            if covariance.kind == "EWC"
-            else 1.5 * sandwich.units.times / (1 + (sandwich.lag or 0))
-        )
+        if covariance.kind == "EWC":
+            df = np.nanmedian(covariance.df)
+        else:
+            df = BARTLETT_DF * sandwich.units.times / (1 + (sandwich.lag or 0))
         return products, 2 * np.sum(products * products.T) / df
     if sandwich.unit_influence is None:
         return rows.bread_meat, rows.fourth - rows.bread_meat.trace() ** 2 / solution.n
@@ -52,7 +52,8 @@ def _room(sandwich: Sandwich, evaluation: Evaluation) -> float:
     """The most that estimation error can be. One step can overshoot where real refits replaced it in the risk."""
     solution, rows = sandwich.solution, sandwich.rows
     risk = evaluation.risk.value
-    gap, most = risk - rows.train, MOST_OF_GAP * max(risk - solution.model.loss.floor, 0.0)
+    gap = risk - rows.train
+    most = MOST_OF_GAP * max(risk - solution.model.loss.floor, 0.0)
     if not evaluation.learner.has_shortcut or isinstance(sandwich.units, TimeBlocks):
         # By folds, or over the later rows alone, the gap is noisy. One too small for independent rows says nothing.
         gap = gap if MOST_OF_GAP * gap > rows.bread_meat.trace() / (2 * solution.n) else 0.0

@@ -236,9 +236,9 @@ class Fitted:
             centre = self.summary("unshrunk") if default else Unshrunk.of(self.rows().sandwich, kind or "HAC", lag)
 
         def exact_df() -> ContrastDf | None:
-            return (
-                self.available("contrast_df") if default else self.rows().sandwich.target.contrast_df(centre.covariance)
-            )
+            if default:
+                return self.available("contrast_df")
+            return self.rows().sandwich.target.contrast_df(centre.covariance)
 
         target = Wald(*centre, exact_df, self.searched)
         return Inference(own if penalised else target, target, penalised)

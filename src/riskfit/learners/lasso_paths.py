@@ -24,20 +24,46 @@ from riskfit.model.solve import solve
 # over about this much of log strength keeps the choice from following those jumps.
 SMOOTHING = 0.25
 REFEREE_SEED = 2**31 + 7  # not the outer folds' own
+REFEREE_FOLDS = 10  # trades the bias from smaller fits against the number of paths
+FEWEST_SMOOTHED = 4  # points; through fewer, a local line would do little but interpolate
+
+# The grid.
+NULL_STRENGTH = 100  # times the reference strength: meant to hold every penalised coefficient at 0
+ABOVE_ENTRY = 1 + 1e-6  # so that rounding lets no column in at the first point
+# The last strength as a share of the first. With no more rows than columns, a lighter penalty would interpolate.
+TALL_RANGE = 1e-4
+WIDE_RANGE = 1e-2
+MOST_STEPS = 3 * STRENGTHS  # the grid goes on while the minimum is at its end, but no further than this
+
+# Stopping early trades time against the chance of a later minimum. The risk has clearly risen once...
+RISEN_POINTS = 3  # this many points in a row exceed the best
+RISEN_OPTIMISM = 0.25  # by this share of its optimism,
+RISEN_SES = 3  # and by this many standard errors of a difference,
+RISEN_STRENGTH = 0.5  # and the strength is below this share of the best one.
+EXACT_FIT = 1e-9  # of the first training risk, below which nothing is left to fit
+INSIDE_GRID = 1.5  # a best strength this many times the last is not on the edge
+# A training risk that falls by less than this share over so many points has reached the unpenalised fit's.
+STALLED = 1e-7
+STALLED_POINTS = 10
+
+# The far end is a rough guide, so it takes a token ridge and a loose tolerance.
+FAR_STRENGTH = 1e-6  # times the reference strength
+FAR_TOLERANCE = 1e-4
+FAR_ROWS = 2  # to a coefficient; with fewer, the unpenalised fit is too noisy to be a rival
 
 
 def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
     """Down from the strength at which the first column enters, until the risk is clearly past its minimum."""
     assert problem.penalty is not None and problem.sizes is not None
-    solution = solve(replace(problem, strength=100 * reference_strength(problem)))
+    solution = solve(replace(problem, strength=NULL_STRENGTH * reference_strength(problem)))
     pull = strongest_pull(problem, solution.minimum.sums.gradient)
-    top = pull / problem.penalty_n / problem.penalty.l1_ratio * (1 + 1e-6) or 1.0
+    top = pull / problem.penalty_n / problem.penalty.l1_ratio * ABOVE_ENTRY or 1.0
     tall = problem.n > problem.base.size
-    ratio = (1e-4 if tall else 1e-2) ** (1 / (STRENGTHS - 1))
+    ratio = (TALL_RANGE if tall else WIDE_RANGE) ** (1 / (STRENGTHS - 1))
     points: list[Point] = []
     far_end: float | None = None
     with task("Following the penalty's path", STRENGTHS) as advance:
-        for step in range(3 * STRENGTHS):
+        for step in range(MOST_STEPS):
             try:
                 solution = solve(replace(problem, strength=top * ratio**step), solution, tolerance=TOLERANCE)
                 points.append(score(solution, units, top * ratio**step))
@@ -49,10 +75,12 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
             last, best = points[-1], min(_smoothed(points), key=lambda point: point.loo)
             if _is_over(problem, points, best):
                 break
-            margin = max((best.loo - best.train) / 4, 3 * best.se * np.sqrt(last.df / problem.n))
-            if last.strength < best.strength / 2 and min(point.loo for point in points[-3:]) > best.loo + margin:
+            margin = max((best.loo - best.train) * RISEN_OPTIMISM, RISEN_SES * best.se * np.sqrt(last.df / problem.n))
+            recent = min(point.loo for point in points[-RISEN_POINTS:])
+            if last.strength < best.strength * RISEN_STRENGTH and recent > best.loo + margin:
                 # Columns that help only together enter late, so the far end is looked at before giving up.
-                far_end = _far_end(problem, solution) if far_end is None else far_end
+                if far_end is None:
+                    far_end = _far_end(problem, solution)
                 if far_end > last.loo:
                     break
     points = _smoothed(points)
@@ -64,24 +92,30 @@ def lasso_path(problem: Problem, units: Units | None) -> list[Point]:
 def _is_over(problem: Problem, points: list[Point], best: Point) -> bool:
     """The fit is about to pass through every row; or the grid has ended, with its minimum not on the edge."""
     last = points[-1]
-    if last.df > INTERPOLATES * problem.n * problem.base.outputs or last.train < 1e-9 * points[0].train:
+    if last.df > INTERPOLATES * problem.n * problem.base.outputs or last.train < EXACT_FIT * points[0].train:
         return True
     if len(points) < STRENGTHS:
         return False
-    return best.strength > 1.5 * last.strength or points[-10].train - last.train < 1e-7 * last.train
+    return (
+        best.strength > INSIDE_GRID * last.strength or points[-STALLED_POINTS].train - last.train < STALLED * last.train
+    )
 
 
 def _refereed(problem: Problem, points: list[Point], units: Units | None) -> list[Point]:
     """With many active columns one step is noisy, so its curve is averaged with that of real folds."""
-    totals, mass, loss = np.zeros(len(points)), 0.0, problem.model.loss
-    for fit_view, score_view in track(
-        fold_views(units, 10, REFEREE_SEED, problem.bound.census.n_given), "Checking on folds"
-    ):
-        if (held := problem.base.data.map(score_view)).sum(len) is None:
+    loss = problem.model.loss
+    totals, mass = np.zeros(len(points)), 0.0
+    views = fold_views(units, REFEREE_FOLDS, REFEREE_SEED, problem.bound.census.n_given)
+    for fit_view, score_view in track(views, "Checking on folds"):
+        held = problem.base.data.map(score_view)
+        if held.sum(len) is None:
             continue
-        fold, solution, thetas = problem.on_rows(fit_view), None, []
+        fold = problem.on_rows(fit_view)
         fold = replace(fold, penalty_n=np.sqrt(fold.n / problem.n) * problem.penalty_n)  # the noise in a score is as √n
-        fold = replace(fold, base=fold.base.expanded(fold.start)) if problem.base.expansion else fold
+        if problem.base.expansion:
+            fold = replace(fold, base=fold.base.expanded(fold.start))
+        solution = None
+        thetas = []
         try:
             for point in points:
                 solution = solve(replace(fold, strength=point.strength), solution, tolerance=TOLERANCE)
@@ -90,9 +124,8 @@ def _refereed(problem: Problem, points: list[Point], units: Units | None) -> lis
             return points
 
         def losses(block: Block, thetas: list[Array] = thetas) -> tuple[Array, float]:
-            return np.array(
-                [block.total(loss.value(block.y, problem.model.eta(block, own))) for own in thetas]
-            ), block.masses.sum()
+            sums = [block.total(loss.value(block.y, problem.model.eta(block, own))) for own in thetas]
+            return np.array(sums), block.masses.sum()
 
         totals, mass = add((totals, mass), held.sum(losses))
     return [
@@ -102,11 +135,13 @@ def _refereed(problem: Problem, points: list[Point], units: Units | None) -> lis
 
 def _far_end(problem: Problem, warm: Solution) -> float:
     """A rough new-data risk with next to no penalty, or infinity where that model is too large to be a rival."""
-    if problem.n < 2 * problem.base.size or warm.minimum.duals is not None or problem.penalty is None:
+    if problem.n < FAR_ROWS * problem.base.size or warm.minimum.duals is not None or problem.penalty is None:
         return np.inf
     ridge = replace(problem, penalty=replace(problem.penalty, l1_ratio=0.0))
     try:
-        sums = solve(replace(ridge, strength=1e-6 * reference_strength(ridge)), warm, tolerance=1e-4).minimum.sums
+        sums = solve(
+            replace(ridge, strength=FAR_STRENGTH * reference_strength(ridge)), warm, tolerance=FAR_TOLERANCE
+        ).minimum.sums
     except NoOptimumError:
         return np.inf
     return sums.loss / problem.n + sums.dispersion * problem.base.size / (problem.n - problem.base.size)
@@ -116,7 +151,7 @@ def _smoothed(points: list[Point]) -> list[Point]:
     """By a local straight line through the logarithm of the optimism."""
     strength, _, train, loo, _ = np.array([point[:5] for point in points]).T
     usable = np.isfinite(loo) & (loo > train)
-    if usable.sum() < 4:
+    if usable.sum() < FEWEST_SMOOTHED:
         return points
     gaps, logs = np.log(strength[usable] / strength[usable, None]), np.log(loo[usable] - train[usable])
     weights = np.exp(-0.5 * np.square(gaps / SMOOTHING))

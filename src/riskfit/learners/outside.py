@@ -37,7 +37,9 @@ class OutsideModel(Learner):
         from sklearn.base import clone
         from sklearn.utils.validation import has_fit_parameter
 
-        X, rows, options = self._X, self.rows.data.map(view).gather(), {}
+        X = self._X
+        rows = self.rows.data.map(view).gather()
+        options = {}
         if rows.mass is not None and has_fit_parameter(self._estimator, "sample_weight"):
             options["sample_weight"] = rows.mass
         fitted = clone(self._estimator).fit(X[rows.index], rows.y, **options)

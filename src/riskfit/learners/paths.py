@@ -14,9 +14,9 @@ from riskfit.learners.leaving import rows_held_out, units_held_out
 from riskfit.losses.base import Loss
 from riskfit.model.solution import Solution
 
-STRENGTHS = 100
+STRENGTHS = 100  # on a grid, which trades its fineness against time
 INTERPOLATES = 0.9  # degrees of freedom to a row, from which a fit all but passes through every one
-WILD = 10.0  # times the least of the largest few losses
+OUTLYING = 10.0  # a loss this many times the least of the largest few is an outlier
 TOLERANCE = 1e-7  # along the path; the chosen fit is solved in full
 
 
@@ -39,20 +39,21 @@ def score(
     else:
         held = units_held_out(leave_units_out(solution, units, refits=refits), units)
     loss = loss or solution.model.loss
-    is_own, train = loss == solution.model.loss, rows.train
+    is_own = loss == solution.model.loss
+    train = rows.train
     moments = rows.moments if is_own and units is None else held.moments(loss.value)
     if not is_own:
         train = solution.problem.raw.sum(lambda raw: raw.total(loss.value(raw.y, solution.eta(raw)))) / solution.n
-    spread = moments.estimate()
+    risk = moments.estimate()
     usual, *_, largest = moments.extremes.values if len(moments.extremes.values) > TAIL else (np.inf, 0.0)
-    if not loss.predicts_mean and largest > WILD * usual > 0:
-        # Under a robust loss a wild outcome adds the same to every candidate, so it is no reason to doubt their order.
-        spread = spread._replace(se=held.moments(lambda y, eta: np.minimum(loss.value(y, eta), usual)).estimate().se)
+    if not loss.predicts_mean and largest > OUTLYING * usual > 0:
+        # Under a robust loss an outlier adds the same to every candidate, so it is no reason to doubt their order.
+        risk = risk._replace(se=held.moments(lambda y, eta: np.minimum(loss.value(y, eta), usual)).estimate().se)
     return Point(
         strength,
         rows.df,
         train,
-        float(np.nan_to_num(spread.value, nan=np.inf, posinf=np.inf)),
-        spread.se,
+        float(np.nan_to_num(risk.value, nan=np.inf, posinf=np.inf)),
+        risk.se,
         solution,
     )

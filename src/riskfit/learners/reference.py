@@ -32,10 +32,23 @@ from riskfit.terms.arrays import array_source
 from riskfit.terms.binding import Request
 from riskfit.terms.kinds.splines import natural_spline
 
+# Each cap trades the reference's flexibility or precision against time and memory. Its gain stays a lower bound.
 MOST_ROWS = 10_000
 MOST_CELLS = 20_000_000
-MOST_EXTRA = 300
+MOST_INPUTS = 1000
+MOST_LEVELS = 50  # of a factor, commonest first
+MOST_CURVES = 400  # linear terms, squares and spline bases
+MOST_INTERACTING_INPUTS = 40
+MOST_INTERACTING_LEVELS = 8
+MOST_PRODUCTS = 600  # pairs of inputs
+MOST_EXTRA = 300  # added columns, once they have more than `FEW_CELLS`
+FEW_CELLS = 2e6
 FOLDS = 5
+
+ROWS_PER_COLUMN = 4  # with fewer, the class without its penalty is too noisy to be the baseline
+WINSORISED = (0.005, 0.995)  # quantiles that an input is clipped to, so that no outlier dominates a product
+SPLINE_DFS = (4, 9)  # a coarse basis and a fine one
+FEW_VALUES = 20  # an input needs more distinct values than this to support the splines' knots
 DEFAULT = "a tuned, penalised model with splines and interactions of the same inputs"
 
 
@@ -120,12 +133,15 @@ class Contest:
             local = solution.local(block)
             self.own, self.offset = local.jacobian.dense(), local.eta
         penalty = solution.problem.penalty
-        self.is_wide = (penalty is not None or bool(solution.problem.smooths)) and self.own.shape[1] > len(block) / 4
+        self.is_wide = (penalty is not None or bool(solution.problem.smooths)) and self.own.shape[1] > len(
+            block
+        ) / ROWS_PER_COLUMN
         try:
             self.base = self._fit(self.own, self._retuned if self.is_wide else None, self.intercept)
             self.base_held = self._folded(self.base.evaluation)
         except RiskfitError:  # without a penalty, some fold has no finite fit
-            self.is_wide, self.base = True, self._fit(self.own, self._retuned, self.intercept)
+            self.is_wide = True
+            self.base = self._fit(self.own, self._retuned, self.intercept)
             self.base_held = self._folded(self.base.evaluation)
 
     @property
@@ -147,19 +163,19 @@ class Contest:
     def inputs(self) -> tuple[list[Array], list[Array]]:
         """The numeric inputs, and for each factor the dummies of its commonest levels."""
         bound, design = self.fit.sandwich.bound, self.fit.sandwich.bound.design
-        names = design.predictors[:1000]
+        names = design.predictors[:MOST_INPUTS]
 
-        def values(table: Table) -> tuple[list[Array], ...]:
+        def values(table: Table) -> tuple[list[Array], ...] | None:
             rows = table.rows(np.flatnonzero(uniform(table.positions, 0) < self.share))
             if not len(rows):
-                return None  # type: ignore[return-value]
-            coded = {name: design.labels(rows, name).coded() for name in names if name in design.labelled}
-            found = [
-                np.array([*map(str, coded[name][1])], object)[coded[name][0]]
-                if name in coded
-                else design.numbers(rows, name)
-                for name in names
-            ]
+                return None
+            found = []
+            for name in names:
+                if name in design.labelled:
+                    codes, levels = design.labels(rows, name).coded()
+                    found.append(np.array([*map(str, levels)], object)[codes])
+                else:
+                    found.append(design.numbers(rows, name))
             return tuple([own] for own in (rows.positions, *found))
 
         positions, *columns = map(np.concatenate, bound.rows.sum(values))
@@ -167,30 +183,40 @@ class Contest:
         factors = []
         for column in (column for column in columns if column.dtype == object):
             levels, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-            factors.append(1.0 * (codes[:, None] == np.argsort(-counts, kind="stable")[: min(50, len(levels))]))
+            factors.append(
+                1.0 * (codes[:, None] == np.argsort(-counts, kind="stable")[: min(MOST_LEVELS, len(levels))])
+            )
         return [column for column in columns if column.dtype != object and np.ptp(column) > 0], factors
 
     def _expansion(self) -> Array:
         numbers, factors = self.inputs
-        counts, curves, parts = self.block.counts, [], []
+        counts = self.block.counts
+        curves, parts = [], []
         for x in numbers:
             x = (x - x.mean()) / x.std()
-            parts.append(np.clip(x, *np.quantile(x, [0.005, 0.995]))[:, None])
-            curves += [x[:, None], np.square(x)[:, None]] if len(np.unique(x)) > 2 else [x[:, None]]
-            for df in (4, 9) if len(np.unique(x)) > 20 else ():
-                curves.append(natural_spline(x, counts, df))
-        parts += [dummies[:, :8] - dummies[:, :8].mean(axis=0) for dummies in factors]
+            parts.append(np.clip(x, *np.quantile(x, WINSORISED))[:, None])
+            distinct = len(np.unique(x))
+            curves.append(x[:, None])
+            if distinct > 2:
+                curves.append(np.square(x)[:, None])
+            if distinct > FEW_VALUES:
+                curves += [natural_spline(x, counts, df) for df in SPLINE_DFS]
+        for dummies in factors:
+            commonest = dummies[:, :MOST_INTERACTING_LEVELS]
+            parts.append(commonest - commonest.mean(axis=0))
         products = [
-            (one[:, :, None] * other[:, None]).reshape(len(one), -1) for one, other in combinations(parts[:40], 2)
+            (one[:, :, None] * other[:, None]).reshape(len(one), -1)
+            for one, other in combinations(parts[:MOST_INTERACTING_INPUTS], 2)
         ]
-        columns = np.hstack([np.empty((len(counts), 0)), *curves[:400], *factors, *products[:600]])
+        columns = np.hstack([np.empty((len(counts), 0)), *curves[:MOST_CURVES], *factors, *products[:MOST_PRODUCTS]])
         return columns[:, np.ptp(columns, axis=0) > 0]
 
     def against_default(self) -> MeanEstimate | None:
         extra = self._expansion()
         if not extra.shape[1]:
             return None
-        if extra.shape[1] > MOST_EXTRA and len(extra) * extra.shape[1] > 2e6:  # chosen without looking at the outcome
+        if extra.shape[1] > MOST_EXTRA and len(extra) * extra.shape[1] > FEW_CELLS:
+            # Chosen without looking at the outcome.
             extra = extra[:, np.sort(np.random.default_rng(0).choice(extra.shape[1], MOST_EXTRA, replace=False))]
         make = penalties.lasso if self.base.regression.loss.smooth else penalties.ridge
         free = () if self.is_wide else range(self.own.shape[1])
@@ -198,7 +224,8 @@ class Contest:
         return self._gap(self._folded(rival.evaluation))
 
     def against_estimator(self, estimator: Any) -> MeanEstimate:
-        base, (numbers, factors) = self.base, self.inputs
+        base = self.base
+        numbers, factors = self.inputs
         offsets = [] if self.block.offset is None else [self.block.offset]
         X = np.column_stack([*numbers, *factors, *offsets] or [np.zeros(len(self.block))])
         classes = base.sandwich.bound.design.classes or ()

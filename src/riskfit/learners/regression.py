@@ -28,8 +28,9 @@ from riskfit.model.refits import refit_rows
 from riskfit.model.solve import solve
 from riskfit.terms.formula import FormulaDesign
 
-MOST_EXACT_WORK = 2e10  # rows² × (coefficients + 20), which is about a minute
+MOST_EXACT_WORK = 2e10  # rows² × (coefficients + ROW_OVERHEAD), which is about a minute
 UNCHANGED = 1e-11  # the share by which a sum over the same rows may differ from pass to pass
+ROW_OVERHEAD = 20  # a row's fixed cost in a refit, counted in coefficients
 
 
 class Regression(Learner):
@@ -91,7 +92,7 @@ class Regression(Learner):
         """A row that is separated, or a level's only one, does not move the rest of the fit, so its step is exact."""
         solution, n_rows = self.solution, self.rows.n_rows
         refusal = f'Refitting without each of {n_rows:,} rows would take too long. Use "loo" or "cv".'
-        if n_rows**2 * (len(solution.theta) + 20) > MOST_EXACT_WORK:
+        if n_rows**2 * (len(solution.theta) + ROW_OVERHEAD) > MOST_EXACT_WORK:
             raise RiskfitError(refusal)
         solution.data.check_in_memory(refusal)
         rows = solution.data.gather()

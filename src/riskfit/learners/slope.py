@@ -57,7 +57,8 @@ class SlopeForecast(NamedTuple):
 
     def rows(self, error: EstimationError, slope: float, level: float) -> RowsNeeded:
         """The rows at which the expected slope is `slope`, and their range."""
-        slope, reach = number("slope", slope, 0, 1), np.array([0, 1, -1]) * critical(level, self.df) * self.se
+        slope = number("slope", slope, 0, 1)
+        reach = np.array([0, 1, -1]) * critical(level, self.df) * self.se
         if np.isnan(self.slopes):
             return rows_within(error, (self.signal + reach) * (1 / slope - 1), level)
         # The root of a Wald statistic is close to normal.
@@ -114,7 +115,8 @@ def _signal(solution: Solution) -> _Signal:
     weight = sum(own[0, 0] for _, own in parts)
     centre = sum(mean * own[0, 0] + own[0, 1] for mean, own in parts) / weight
     about = np.sum([own @ _shift(mean - centre) for mean, own in parts], axis=0)
-    size, score, (curved, turned) = about[0, 2], about[1, 1], np.split(about[2:], 2)
+    size, score = about[0, 2], about[1, 1]
+    curved, turned = np.split(about[2:], 2)
     if not size > weight * (ROUNDING * centre) ** 2:
         raise RiskfitError("The predictions are constant, so they have no calibration slope.")
     if abs(score) > MOST_MISCALIBRATION * size:
@@ -134,7 +136,7 @@ class _Terms(NamedTuple):
     variance: float  # Σw Var(u)
     skew: float  # the bias along u that the third derivative gives
     drift: float  # that from rows whose curvature moves with their score
-    bent: float  # what the curvature's change with η adds to the bias of S, through the variance
+    curvature_bias: float  # what the curvature's change with η adds to the bias of S, through the variance
     pulled: float  # and through each row's pull on its own η
     inflated: Array  # tr(H⁻¹ J) / dispersion by HC3, then the sums of its terms' squares and fourth powers
     unbiased: float  # the same trace by HC2
@@ -152,23 +154,24 @@ def _terms(sandwich: Sandwich, signal: _Signal, covariance: Root) -> _Terms:
     def sums(block: Block) -> _Terms:
         local = solution.local(block)
         u, q = _linear_part(local) - signal.centre, solution.hessian.quadratic_form(local)
-        score, bend = times(block.weight, local.gradient), times(block.weight, local.curvature)
+        score, curvature = times(block.weight, local.gradient), times(block.weight, local.curvature)
         with_level, with_stretch, step = local.jacobian.dot(directions).T
         # The part of each row's error that recalibration removes: its covariance with the whole, and its variance.
         shared, removed = with_level + u * with_stretch, of_level + 2 * u * between + u * u * of_stretch
-        influence = (bend * u * u - score * step) / signal.size - block.masses / block.counts / solution.n
+        influence = (curvature * u * u - score * step) / signal.size - block.masses / block.counts / solution.n
         if units is None:
             influences = block.counts @ np.square(influence)
         else:
             influences = Keyed.of(units.of(block), block.counts * influence)
         third, fourth = _higher(solution, local)
-        whole, noise = local.quadratic_form(covariance), local.corrected(score, q, -1) ** 2 * q
+        whole = local.quadratic_form(covariance)
+        noise = local.corrected(score, q, -1) ** 2 * q
         variance = whole - 2 * with_level + of_level
         return _Terms(
             variance=block.total(local.curvature * variance),
             skew=-block.total(third * u * (2 * shared - removed)) / 2,
-            drift=block.counts @ (bend * score * q * u),
-            bent=block.total(variance * u * (2 * third + fourth * u / 2) - whole * third * step / 2),
+            drift=block.counts @ (curvature * score * q * u),
+            curvature_bias=block.total(variance * u * (2 * third + fourth * u / 2) - whole * third * step / 2),
             pulled=block.total(score * q * (local.curvature * (step - 2 * u) - third * u * u)),
             inflated=block.counts @ (noise[:, None] / scale) ** np.array([1, 2, 4]),
             unbiased=block.counts @ (local.corrected(score, q, -0.5) ** 2 * q) / scale,
@@ -188,7 +191,8 @@ def slope_forecast(sandwich: Sandwich, evaluation: Evaluation) -> SlopeForecast:
             "than on the rows. Ask this of the same model without it."
         )
     signal, covariance = _signal(solution), sandwich.default_covariance
-    terms, error = _terms(sandwich, signal, covariance.factor), estimation_error(sandwich, evaluation)
+    terms = _terms(sandwich, signal, covariance.factor)
+    error = estimation_error(sandwich, evaluation)
     if not (terms.variance > ROUNDING**2 * signal.size and error.mean > 0):
         raise RiskfitError("The model reproduces every outcome, so there is no noise for it to overfit.")
     deflation = terms.unbiased / terms.inflated[0] if sandwich.units is None else 1.0
@@ -197,7 +201,9 @@ def slope_forecast(sandwich: Sandwich, evaluation: Evaluation) -> SlopeForecast:
     along = signal.size * signal.stretch @ covariance.matrix @ signal.stretch
     overfit = deflation * (terms.variance - 2 * along + terms.skew) + terms.drift
     # As a factor, the correction cannot make the signal negative where the expansion is poor.
-    wald = signal.size / noise * np.exp(np.clip(-(deflation * terms.bent + terms.pulled) / signal.size, -1, 1))
+    wald = (
+        signal.size / noise * np.exp(np.clip(-(deflation * terms.curvature_bias + terms.pulled) / signal.size, -1, 1))
+    )
     se, df = _uncertainty(terms, error, min(slopes / wald, 1))
     return SlopeForecast(wald - slopes, wald * se, slopes, max(float(2 + overfit / noise), FEWEST_SLOPES), df)
 
@@ -205,7 +211,8 @@ def slope_forecast(sandwich: Sandwich, evaluation: Evaluation) -> SlopeForecast:
 def _uncertainty(terms: _Terms, error: EstimationError, noise_share: float) -> tuple[float, float]:
     """The standard error of the Wald statistic's logarithm, and its degrees of freedom by Welch's rule."""
     # A variance is noisy if a few terms make it up.
-    of_signal, signal_df, noise_df = terms.influence, np.inf, 2 * terms.inflated[1] ** 2 / terms.inflated[2]
+    of_signal, signal_df = terms.influence, np.inf
+    noise_df = 2 * terms.inflated[1] ** 2 / terms.inflated[2]
     if isinstance(terms.influence, Keyed):
         totals = terms.influence.values
         of_signal, signal_df = len(totals) * np.var(totals, ddof=1), len(totals) - 1

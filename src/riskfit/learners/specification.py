@@ -83,9 +83,14 @@ class Specification:
     def _check_supported(self, design: Design, loss: Loss, source: Source) -> None:
         given, curved = self.request.given(), isinstance(design, ColumnsDesign)
         if not loss.streams:
-            name = loss.name if loss.smooth else f"kinked {loss.name}"
-            remedy = "Read it with rf.read first" + ("." if loss.smooth else ", or use a smooth loss.")
-            in_memory(source, f"The {name} loss needs the data in memory. {remedy}")
+            if loss.smooth:
+                refusal = f"The {loss.name} loss needs the data in memory. Read it with rf.read first."
+            else:
+                refusal = (
+                    f"The kinked {loss.name} loss needs the data in memory. "
+                    "Read it with rf.read first, or use a smooth loss."
+                )
+            in_memory(source, refusal)
         if "time" in given:
             in_memory(source, "time= needs the data in memory. Read it with rf.read first.")
         if "time" in given and "cluster" in given:

@@ -44,7 +44,8 @@ from riskfit.terms.design import Design
 from riskfit.terms.formula import FormulaDesign
 from riskfit.terms.nonlinear import ColumnsDesign, Nonlinear
 
-FORMAT, VERSION = "riskfit model", 3
+FORMAT = "riskfit model"
+VERSION = 3
 
 _FACTS = (
     *("n", "n_rows", "n_given", "df", "roles", "clusters", "new", "tuned", "penalty", "strength", "smoothing"),
@@ -144,10 +145,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$number": repr(value)}
     if hasattr(value, "__dataclass_fields__") or hasattr(value, "_fields"):
-        value = {
-            name: getattr(value, name)
-            for name in getattr(value, "_fields", None) or [own.name for own in fields(value)]
-        }
+        names = getattr(value, "_fields", None) or [own.name for own in fields(value)]
+        value = {name: getattr(value, name) for name in names}
     if isinstance(value, dict):  # a user's own name may start with $ too
         return {f"${key}" if str(key).startswith("$") else str(key): _plain(own) for key, own in value.items()}
     if isinstance(value, list | tuple):
@@ -158,7 +157,14 @@ def _plain(value: Any) -> Any:
 def _revived(found: dict[str, Any]) -> Any:
     if "$array" in found:
         return np.array(found["$array"], np.int64 if found["whole"] else np.float64).reshape(found["shape"])
-    return float(found["$number"]) if "$number" in found else {key.removeprefix("$"): own for key, own in found.items()}
+    if "$number" in found:
+        return float(found["$number"])
+    return {key.removeprefix("$"): own for key, own in found.items()}
+
+
+def _optional(reader: Callable[[Any], Any], saved: Any) -> Any:
+    """A field that is null or empty stays as it is."""
+    return reader(saved) if saved else saved
 
 
 def _solution_json(coefficients: Coefficients) -> dict[str, Any]:
@@ -172,12 +178,12 @@ def _coefficients(saved: dict[str, Any], design: Design, model: Model) -> Coeffi
     found = Coefficients(
         design, model, Coordinates(**saved["coordinates"]), saved["theta"], saved["aside"], bool(saved["selected"])
     )
-    return replace(found, null=saved["null"], empty_cells=saved["empty_cells"] and tuple(saved["empty_cells"]))
+    return replace(found, null=saved["null"], empty_cells=_optional(tuple, saved["empty_cells"]))
 
 
 def _covariance(saved: dict[str, Any]) -> Covariance:
-    bound = saved["concentration"]
-    return replace(Covariance(**saved), concentration=bound and Concentration(**bound))
+    bound = _optional(lambda own: Concentration(**own), saved["concentration"])
+    return replace(Covariance(**saved), concentration=bound)
 
 
 def _summary(name: str, saved: Any, coefficients: Coefficients) -> Any:
@@ -189,7 +195,7 @@ def _summary(name: str, saved: Any, coefficients: Coefficients) -> Any:
             _coefficients(saved, coefficients.design, coefficients.model), _covariance(saved["covariance"])
         ),
         "contrast_df": lambda: ContrastDf(
-            saved["moments"] and SandwichMoments(**saved["moments"]), dict(saved["terms"])
+            _optional(lambda own: SandwichMoments(**own), saved["moments"]), dict(saved["terms"])
         ),
         "risk": lambda: MeanEstimate(**saved),
         "estimation": lambda: EstimationError(**saved),
@@ -216,7 +222,7 @@ def _design(saved: dict[str, Any], outcome: Outcome) -> Design:
         "intercept": bool(common["intercept"]),
         "response": _response(common["response"], outcome),
         "offsets": tuple(map(expressions.parse, common["offsets"])),
-        "classes": common["classes"] and tuple(common["classes"]),
+        "classes": _optional(tuple, common["classes"]),
         "fills": dict(common["fills"]),
         "orders": {name: tuple(map(str, order)) for name, order in common.get("orders", {}).items()},
         "seen": Span(*(common["seen"][end].reshape(len(common["numeric"])) for end in ("low", "high"))),
@@ -251,6 +257,11 @@ def _recipe_json(state: Fitted) -> dict[str, Any]:
     }
 
 
+def _penalty(saved: dict[str, Any]) -> Penalty:
+    arguments: dict[str, Any] = saved | {"free": tuple(saved["free"])}
+    return Penalty(**arguments)
+
+
 def _candidates(saved: dict[str, Any]) -> list[Specification]:
     loss, options = Loss.from_json(saved["loss"]), saved["options"]
     request = Request(missing=saved["missing"], shared=tuple(saved["shared"]))
@@ -259,7 +270,7 @@ def _candidates(saved: dict[str, Any]) -> list[Specification]:
         replace(
             common,
             model=Nonlinear(**own["model"]) if isinstance(own["model"], dict) else own["model"],
-            penalty=own["penalty"] and Penalty(**own["penalty"] | {"free": tuple(own["penalty"]["free"])}),
+            penalty=_optional(_penalty, own["penalty"]),
             choice=own["choice"],
         )
         for own in saved["candidates"]

@@ -73,8 +73,9 @@ def _concentration(saved: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _slope(summaries: dict[str, Any]) -> dict[str, Any]:
-    error, risk, constant = parts = [summaries[name] for name in ("estimation", "risk", "constant")]
+    parts = [summaries[name] for name in ("estimation", "risk", "constant")]
     for part in parts:
         if isinstance(part, dict) and "refused" in part:
             return part
+    error, risk, constant = parts
     return SlopeForecast.from_risks(EstimationError(**error), MeanEstimate(**risk), constant)._asdict()
