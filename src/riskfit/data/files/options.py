@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from riskfit.errors import RiskfitError, choice, whole
 
 
@@ -41,7 +43,7 @@ class ReadOptions:
 
 
 def _missing_codes(given: Any) -> tuple[str, ...]:
-    if isinstance(given, str | int | float):
+    if isinstance(given, str | int | float | np.generic):
         return (str(given),)
     return tuple(map(str, given))
 

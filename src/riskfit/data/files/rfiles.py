@@ -50,7 +50,7 @@ def read_r(name: str, content: Any, options: ReadOptions) -> pd.DataFrame:
         raise RiskfitError(f"{name} holds no data frame. Convert its data with as.data.frame, and save that.")
     if options.sheet is None and len(frames) > 1:
         raise RiskfitError(f"{name} holds the data frames {listing(frames)}. Choose one with --sheet.")
-    return frames[chosen_part("data frame", options.sheet or 1, list(frames))]
+    return frames[chosen_part("data frame", 1 if options.sheet is None else options.sheet, list(frames))]
 
 
 def _numbers(values: Any) -> Any:
