@@ -1,7 +1,7 @@
 """What a level gets when no row says anything about it: the row-weighted mean of its term's other effects.
 
-The model is split into its analysis-of-variance components, which do not depend on the baseline. Along directions
-that the rows leave open, the highest-order components are made as small as they can be, and then the next.
+The model is split into its analysis-of-variance components, which do not depend on the baseline. In the null space
+of the rows, the highest-order components are made as small as they can be, and then the next.
 """
 
 from __future__ import annotations
@@ -15,6 +15,10 @@ import numpy as np
 from riskfit.linalg import Array
 from riskfit.model.coordinates import Coordinates
 from riskfit.terms.design import Design, FactorCoding
+
+# Eigenvalues, of matrices scaled to about 1, below which there is only rounding.
+DEPENDENT = 1e-13  # the null direction repeats others
+UNDECIDED = 1e-12  # components of this order do not change along it, so the next order decides
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,13 @@ class Averager:
         total = sum(gram[:, 1:, 1:] for gram in grams)
         lengths = np.sqrt(np.einsum("gii->gi", total)) + 1e-300
         values, vectors = np.linalg.eigh(total / lengths[:, None] / lengths[:, :, None])
-        left = vectors / lengths[:, :, None] * (np.where(values > 1e-13, values, np.inf) ** -0.5)[:, None]
+        left = vectors / lengths[:, :, None] * (np.where(values > DEPENDENT, values, np.inf) ** -0.5)[:, None]
         left[lengths < 1e-299] = 0.0
         moves = np.zeros((cases, count, 1))
         for gram in grams:
             values, vectors = np.linalg.eigh(left.mT @ gram[:, 1:, 1:] @ left)
-            left, decided = left @ vectors, values > 1e-12
+            left = left @ vectors
+            decided = values > UNDECIDED
             pull = left.mT @ (gram[:, 1:, :1] + gram[:, 1:, 1:] @ moves)
             moves -= left @ (pull / np.where(decided, values, np.inf)[:, :, None])
             left = left * ~decided[:, None]

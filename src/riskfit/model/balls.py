@@ -17,7 +17,14 @@ from riskfit.penalties import Quadratic
 from riskfit.solvers.classes import for_every_class, tiled
 from riskfit.solvers.objective import Ask
 
-WILD = 100.0  # a loss this many times the median one says nothing of the other rows
+OUTLYING = 100.0  # a loss this many times the median one says nothing of the other rows
+BRACKET_FACTOR = 8  # a larger one brackets the strength in fewer fits, from poorer warm starts
+NEGLIGIBLE_STRENGTH = 1e-9  # of the reference: if the norm is still inside, the constraint does not bind
+# The search ends when the strength or the norm is known to this share of itself.
+STRENGTH_TOLERANCE = 1e-9
+NORM_TOLERANCE = 1e-11
+MOST_STEPS = 200
+SAME_NORM = 1e-4  # of the radius: an unpenalised fit that differs by more is another of many solutions
 
 
 def norm_of(solution: Solution) -> float:
@@ -29,7 +36,7 @@ def norm_of(solution: Solution) -> float:
 
 
 def strongest_pull(problem: Problem, gradient: Array) -> float:
-    """The largest slope of the summed loss along a penalised coefficient, on the penalty's scale."""
+    """The largest gradient of the summed loss along a penalised coefficient, on the penalty's scale."""
     assert problem.sizes is not None
     sizes, outputs = problem.sizes, problem.base.outputs
     if problem.base.symmetric:
@@ -59,15 +66,15 @@ def ridge_reference(problem: Problem, penalty: Quadratic) -> float:
     moments = problem.base.data.sum(lambda block: np.array([block.X.tdot(block.masses), block.X.squares(block.masses)]))
     mean, square = np.tile(moments, outputs) / problem.n
     curvature = _typical_curvature(problem)
-    set_aside = (
-        (problem.coordinates.rotation is not None) * outputs * (problem.coordinates.width - problem.coordinates.size)
-    )
-    spread = ((square - mean**2)[shape > 0] / shape[shape > 0]).sum() / ((shape > 0).sum() + set_aside)
-    return float(curvature * spread) or 1.0
+    set_aside = 0
+    if problem.coordinates.rotation is not None:
+        set_aside = outputs * (problem.coordinates.width - problem.coordinates.size)
+    variance = ((square - mean**2)[shape > 0] / shape[shape > 0]).sum() / ((shape > 0).sum() + set_aside)
+    return float(curvature * variance) or 1.0
 
 
 def _typical_curvature(problem: Problem) -> float:
-    """Of one row's loss at the start. A loss that may be straight there goes by slope² / value, wild rows aside."""
+    """Of one row's loss at the start. A loss that may be straight there goes by gradient² / value, outliers aside."""
     model, data = problem.model, problem.base.data
     if model.loss.predicts_mean:
         total = data.sum(lambda block: model.local(block, problem.start).sizes()[1])
@@ -77,15 +84,15 @@ def _typical_curvature(problem: Problem) -> float:
         size = np.abs(model.local(block, problem.start).value)
         return np.where(size > 0, size, np.nan)
 
-    wild = WILD * median_of(data, sizes)
+    cap = OUTLYING * median_of(data, sizes)
 
     def sums(block: Block) -> tuple[float, float]:
         local = model.local(block, problem.start)
-        usual = ~(np.abs(local.value) > wild)
+        usual = ~(np.abs(local.value) > cap)
         return block.total(usual * np.square(local.gradient)), block.total(usual * np.abs(local.value))
 
-    slope, total = data.sum(sums)
-    return slope / total if total > 0 else 1.0
+    squared_gradient, total = data.sum(sums)
+    return squared_gradient / total if total > 0 else 1.0
 
 
 def solve_in_ball(problem: Problem, radius: float, warm: Solution | None = None) -> Solution:
@@ -93,20 +100,29 @@ def solve_in_ball(problem: Problem, radius: float, warm: Solution | None = None)
         return solve(replace(problem, strength=strength), warm)
 
     reference = reference_strength(problem)
-    inside = outside = at(warm.problem.strength or reference if warm is not None else reference, warm)
+    first = reference
+    if warm is not None and warm.problem.strength:
+        first = warm.problem.strength
+    inside = outside = at(first, warm)
     while norm_of(inside) > radius:
-        outside, inside = inside, at(inside.problem.strength * 8, inside)
+        outside, inside = inside, at(inside.problem.strength * BRACKET_FACTOR, inside)
     while norm_of(outside) <= radius:
-        if outside.problem.strength < 1e-9 * reference:
+        if outside.problem.strength < NEGLIGIBLE_STRENGTH * reference:
             return _unconstrained(problem, outside, radius)
-        inside, outside = outside, at(outside.problem.strength / 8, outside)
-    for step in range(200):
+        inside, outside = outside, at(outside.problem.strength / BRACKET_FACTOR, outside)
+    for step in range(MOST_STEPS):
         low, high = outside.problem.strength, inside.problem.strength
         share = (norm_of(outside) - radius) / (norm_of(outside) - norm_of(inside))
-        if high - low < 1e-9 * high or min(share, 1 - share) * (norm_of(outside) - norm_of(inside)) < 1e-11 * radius:
+        if high - low < STRENGTH_TOLERANCE * high:
             break
+        if min(share, 1 - share) * (norm_of(outside) - norm_of(inside)) < NORM_TOLERANCE * radius:
+            break
+        # False position, with a bisection at every third step so that both ends move.
         middle = at(low + (high - low) * (0.5 if step % 3 == 2 else share), inside)
-        inside, outside = (middle, outside) if norm_of(middle) <= radius else (inside, middle)
+        if norm_of(middle) <= radius:
+            inside = middle
+        else:
+            outside = middle
     nearer = outside if share < 0.5 else inside
     if nearer.minimum.duals is None:
         return nearer
@@ -121,4 +137,4 @@ def _unconstrained(problem: Problem, nearly: Solution, radius: float) -> Solutio
         free = solve(replace(problem, strength=0.0), nearly)
     except NoOptimumError:
         return nearly
-    return free if abs(norm_of(free) - norm_of(nearly)) < 1e-4 * radius else nearly
+    return free if abs(norm_of(free) - norm_of(nearly)) < SAME_NORM * radius else nearly

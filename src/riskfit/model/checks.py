@@ -13,6 +13,7 @@ from riskfit.terms.design import MOST_COLUMNS
 
 MOST_PENALISED_COLUMNS = 200_000
 OUTCOME_RANGE = 1e70  # the interval for a risk takes the fourth power of the outcome's scale
+COSTLY_RANK_SIZE = 2000  # with more coefficients, too few rows are refused without first finding the rank
 
 
 def check_outcome(bound: Bound, model: Model, *, training: bool = True) -> None:
@@ -47,7 +48,7 @@ def check_width(bound: Bound, model: Model, penalty: Penalty | None) -> None:
             f"The model has {size:,} coefficients. The limit is {MOST_COLUMNS:,}, "
             f"or {MOST_PENALISED_COLUMNS:,} with a lasso."
         )
-    if penalty is None and size > 2000 and bound.census.n <= size:
+    if penalty is None and size > COSTLY_RANK_SIZE and bound.census.n <= size:
         check_rows(bound.census.n, size)
 
 

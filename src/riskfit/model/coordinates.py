@@ -18,6 +18,12 @@ from riskfit.model.tempering import tempered
 WELL_CONDITIONED = 1e-6
 # A column is collinear if the earlier ones leave less than this share of its length.
 COLLINEAR = 1e-11
+# Shares of a column's sum of squares left unexplained, as the Gram matrix tells them.
+SUSPECT = 1e-9  # below this the rows must say whether it is collinear
+UNRELIABLE_PIVOT = 1e-11  # below this the Gram matrix is too inexact to regress the suspects on the others
+FAR_FROM_ZERO = 4  # in half ranges: a column further out is nearly the intercept again, so it is centred
+LARGEST_EXPONENT = 40  # of 2: a column within this is left unscaled, which saves a copy
+NULL_EIGENVALUE = 1e-13  # a share of the largest that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +43,10 @@ class Coordinates:
     def standardised(ranges: Span, shiftable: Array) -> Coordinates:
         """Centre the columns that lie far from 0, and rescale those whose squares could overflow."""
         middle, half = ranges.low / 2 + ranges.high / 2, ranges.high / 2 - ranges.low / 2
-        shift = np.where(shiftable & (np.abs(middle) > 4 * half), middle, 0.0)
+        shift = np.where(shiftable & (np.abs(middle) > FAR_FROM_ZERO * half), middle, 0.0)
         exponent = np.frexp(np.abs(middle - shift) + half)[1]
-        return Coordinates(
-            shift, np.ldexp(1.0, np.where(np.abs(exponent) > 40, exponent - 1, 0)), np.arange(len(shift))
-        )
+        scale = np.ldexp(1.0, np.where(np.abs(exponent) > LARGEST_EXPONENT, exponent - 1, 0))
+        return Coordinates(shift, scale, np.arange(len(shift)))
 
     @property
     def width(self) -> int:
@@ -96,18 +101,19 @@ def full_rank(coordinates: Coordinates, raw: Dataset, gram: Array, among: Array,
     data = coordinates.restricted(among).data(raw)
     shift = (coordinates.shift / coordinates.scale)[coordinates.kept[among]]
     lengths = np.sqrt(gram.diagonal() + gram[0, 0] * shift**2)
-    kept, triangle = independent_columns(gram, 1e-9), None
+    kept = independent_columns(gram, SUSPECT)
+    triangle = None
     if not _are_collinear(data, gram, kept, lengths):
         kept, triangle = _by_qr(data, lengths)
     even = tempered(data) if rotate else None
-    if even is not None:  # beside one wild row, the others can pass for rounding
+    if even is not None:  # beside one outlying row, the others can pass for rounding
         mass, squares = even.sum(lambda block: (block.masses.sum(), block.X.squares(block.masses)))
         kept, _ = _by_qr(even, np.sqrt(squares + mass * shift**2))
     coordinates = replace(coordinates, kept=np.delete(coordinates.kept, among[~kept]))
     if not rotate or not kept.any():
         return coordinates
     if even is not None:
-        # Columns that are orthogonal with the wild rows and without them suit a fit that may all but ignore those.
+        # Columns orthogonal both with the outlying rows and without them suit a fit that may all but ignore those.
         basis = orthonormal(even.map(lambda block: replace(block, X=block.X.columns(np.flatnonzero(kept)))))
         _, sizes, axes = np.linalg.svd(_triangle(replace(coordinates, rotation=basis).data(raw)))
         return replace(coordinates, rotation=basis @ axes.T / sizes)
@@ -121,7 +127,7 @@ def full_rank(coordinates: Coordinates, raw: Dataset, gram: Array, among: Array,
 def _are_collinear(data: Dataset, gram: Array, kept: Array, lengths: Array) -> bool:
     """The Gram matrix cannot tell collinear from ill-conditioned. The suspects' residuals, from the rows, can."""
     inverse = invert(gram[np.ix_(kept, kept)])
-    if inverse is None or smallest_pivot(gram[np.ix_(kept, kept)]) < 1e-11:
+    if inverse is None or smallest_pivot(gram[np.ix_(kept, kept)]) < UNRELIABLE_PIVOT:
         return False
     suspects = gram.diagonal()[~kept] > 0
     if not suspects.any():
@@ -163,12 +169,16 @@ def orthonormal(data: Dataset) -> Array:
 
 def _by_qr(data: Dataset, lengths: Array) -> tuple[Array, Array]:
     columns = _triangle(data)
-    basis, kept, rank = np.zeros((len(columns), len(columns))), np.zeros(len(lengths), bool), 0
+    basis = np.zeros((len(columns), len(columns)))
+    kept = np.zeros(len(lengths), bool)
+    rank = 0
     for at, column in enumerate(columns.T):
         for _ in range(2):  # once more removes what rounding left
             column = column - (basis[:rank] @ column) @ basis[:rank]
         if rank < len(basis) and np.linalg.norm(column) > COLLINEAR * lengths[at]:
-            basis[rank], kept[at], rank = column / np.linalg.norm(column), True, rank + 1
+            basis[rank] = column / np.linalg.norm(column)
+            kept[at] = True
+            rank += 1
     return kept, _upper(columns[:, kept])
 
 
@@ -178,7 +188,7 @@ def row_space(coordinates: Coordinates, raw: Dataset, l2: Array) -> tuple[Coordi
     rows = coordinates.data(raw).gather().X.dense() / scale
     kernel, lengths = unit_diagonal(rows @ rows.T)
     values, vectors = np.linalg.eigh(kernel)
-    spans = values > 1e-13 * values[-1]
+    spans = values > NULL_EIGENVALUE * values[-1]
     basis = rows.T @ (vectors[:, spans] / np.sqrt(values[spans]) / lengths[:, None])
     inverse = invert(basis.T @ basis)
     assert inverse is not None

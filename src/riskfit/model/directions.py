@@ -1,4 +1,4 @@
-"""Directions of θ that the rows leave open, because a level is absent or separated."""
+"""The null space of the rows: directions of θ that are not determined, because a level is absent or separated."""
 
 from __future__ import annotations
 
@@ -9,6 +9,12 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.linalg import Array, independent_columns, invert, null_vectors, smallest_pivot
 from riskfit.solvers.objective import Objective
+
+ROUNDED_ZERO = 1e-20  # a column's sum of squares, or its share of one, below which the entries are rounding
+# The share of a column's sum of squares that the others leave unexplained. A Gram matrix cannot resolve much less.
+CLEARLY_INDEPENDENT = 1e-9
+DEPENDENT = 1e-10
+TIE_BREAK = 1e-9  # keeps the null space of full rank where no separated row moves
 
 
 def null_directions_of(objective: Objective, free: Array, *, rotated: bool) -> Array | None:
@@ -25,9 +31,12 @@ def null_directions_of(objective: Objective, free: Array, *, rotated: bool) -> A
 
     part = objective.restricted(columns)
     gram, sizes = (part.expansion[1].curvature, 0.0) if part.expansion else part.data.sum(grams)
-    seen = gram.diagonal() > 1e-20 * np.maximum(sizes, rotated)
+    seen = gram.diagonal() > ROUNDED_ZERO * np.maximum(sizes, rotated)
     gram = gram * seen * seen[:, None]
-    if smallest_pivot(gram) > 1e-9 or (kept := independent_columns(gram, 1e-10)).all():
+    if smallest_pivot(gram) > CLEARLY_INDEPENDENT:
+        return None
+    kept = independent_columns(gram, DEPENDENT)
+    if kept.all():
         return None
     directions = np.zeros((objective.size, int((~kept).sum())))
     directions[objective.places(columns)] = null_vectors(gram, kept)
@@ -39,7 +48,8 @@ def scaled_null_space(objective: Objective, directions: Array, start: Array) -> 
     outputs = objective.model.outputs
 
     def sums(block: Block) -> tuple[Array, float, Array | None]:
-        local, pulled = objective.model.local(replace(block, limit=None), start), None
+        local = objective.model.local(replace(block, limit=None), start)
+        pulled = None
         if block.limit is not None:
             moves = local.projected(directions) * block.masses[:, None, None]
             if objective.coupling is not None:  # measured from the classes' mean, and not from the first
@@ -47,9 +57,10 @@ def scaled_null_space(objective: Objective, directions: Array, start: Array) -> 
             pulled = np.concatenate([block.X.tdot(moves[:, output]) for output in range(outputs)])
         return np.tile(block.X.squares(block.masses), outputs), local.sizes()[1], pulled
 
-    squares, bend, pulled = objective.data.sum(sums)
-    null_space = np.where(squares > 1e-20, squares, 1.0)[:, None] * directions
-    null_space = null_space if pulled is None else pulled + 1e-9 * null_space
+    squares, curvature, pulled = objective.data.sum(sums)
+    null_space = np.where(squares > ROUNDED_ZERO, squares, 1.0)[:, None] * directions
+    if pulled is not None:
+        null_space = pulled + TIE_BREAK * null_space
     inverse = invert(directions.T @ null_space)
     assert inverse is not None
-    return null_space @ inverse.root * np.sqrt(bend / objective.n or 1.0)
+    return null_space @ inverse.root * np.sqrt(curvature / objective.n or 1.0)

@@ -11,6 +11,11 @@ from riskfit.model.problem import Problem
 from riskfit.solvers.objective import Ask
 from riskfit.solvers.runs import Diverged
 
+# These decide only what a message names. Smaller shares name more that is beside the point.
+NAMED_EFFECT = 0.01  # of the largest effect along the direction of divergence
+NAMED_LOADING = 0.1  # on a flat direction
+FLAT = 1e-12  # an eigenvalue of the scaled curvature that is only rounding
+
 
 def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     design, rows = problem.bound.design, _not_finite(problem)
@@ -30,7 +35,9 @@ def explained(problem: Problem, error: NoOptimumError) -> RiskfitError:
     ranges = design.ranges()
     beta = problem.coordinates.coefficients(error.direction).reshape(-1, len(design.names))
     effects = np.abs(beta).max(axis=0) * (ranges.high - ranges.low)
-    terms = [group.term for group in design.groups if effects[group.start : group.stop].max() > 0.01 * effects.max()]
+    terms = [
+        group.term for group in design.groups if effects[group.start : group.stop].max() > NAMED_EFFECT * effects.max()
+    ]
     named = listing(dict.fromkeys(terms)) or "the intercept"
     loss = problem.model.loss
     separates = loss.can_separate or loss.outcome.is_class
@@ -54,5 +61,5 @@ def _flat_parameters(problem: Problem) -> str:
     if not np.isfinite(curvature).all():
         return ""
     values, vectors = np.linalg.eigh(unit_diagonal(curvature)[0])
-    flat = np.abs(vectors[:, np.abs(values) < 1e-12]).max(axis=1, initial=0.0) > 0.1
+    flat = np.abs(vectors[:, np.abs(values) < FLAT]).max(axis=1, initial=0.0) > NAMED_LOADING
     return f"The data cannot tell {listing(np.array(problem.bound.design.names)[flat])} apart. " if flat.any() else ""

@@ -15,16 +15,21 @@ from riskfit.solvers.lasso import on_working_set
 from riskfit.solvers.objective import Objective, Sums
 from riskfit.solvers.runs import Minimum
 
+TIE_BREAKING_RIDGE = 1e-9  # as a share of each column's centred sum of squares
+MOST_SOLVED_WHOLE = 100  # coefficients: with more, several solves on a working set are preferred to one on all
+
 
 def minimise_kinked(objective: Objective, start: Array, known: Sums | None) -> Minimum:
     loss, block = cast(Kinked, objective.model.loss), objective.data.gather()
     if not (loss.kink(block.y).low * loss.kink(block.y).high).all():
         # Beyond the margin the loss is flat. A ridge too small to move a corner picks the nearest solution.
-        tiny = 1e-9 * np.abs(block.X.squares(block.masses) - np.square(block.X.tdot(block.masses)) / objective.n)
+        tiny = TIE_BREAKING_RIDGE * np.abs(
+            block.X.squares(block.masses) - np.square(block.X.tdot(block.masses)) / objective.n
+        )
         objective = replace(
             objective, l2=tiny if objective.l2 is None else np.where(objective.l2 > 0, objective.l2, tiny)
         )
-    if objective.l1 is None or objective.size <= 100:
+    if objective.l1 is None or objective.size <= MOST_SOLVED_WHOLE:
         return solve_kinked(objective, start)
     signs = -replace(loss, bandwidth=1.0).expand(block.y, objective.model.eta(block, start))[1]
     return on_working_set(
@@ -41,6 +46,5 @@ def smoothed(objective: Objective, theta: Array, duals: Array) -> tuple[Objectiv
     loss, block = cast(Kinked, objective.model.loss), objective.data.gather()
     model = replace(objective.model, loss=loss.smoothed(block, objective.model.eta(block, theta), duals))
     scores = ByRow.of(block.keys, -duals)
-    return replace(
-        objective, model=model, data=objective.data.map(lambda rows: replace(rows, score=scores.find(rows)[1]))
-    ), scores
+    data = objective.data.map(lambda rows: replace(rows, score=scores.find(rows)[1]))
+    return replace(objective, model=model, data=data), scores

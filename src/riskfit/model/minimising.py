@@ -13,12 +13,26 @@ from riskfit.model.kinks import minimise_kinked
 from riskfit.solvers.hessians import DenseHessian
 from riskfit.solvers.lasso import minimise_l1
 from riskfit.solvers.newton import newton
-from riskfit.solvers.objective import Ask, Objective, Sums
+from riskfit.solvers.objective import CHEAP_HESSIAN, COSTLY_HESSIAN, Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum, run_alone
 from riskfit.solvers.trust import trust_region
 
 # The shares of its stand-in curvature that a loss is given in turn, on the way to its own.
 STAND_IN_SHARES = (1.0, 1e-2, 1e-4, 1e-7)
+# Solutions that serve only as starts need few digits.
+PILOT_TOLERANCE = 1e-5
+STAND_IN_TOLERANCE = 1e-6
+DIAGONAL_FLOOR = 1e-9  # of the first column's curvature: keeps a diagonal guess at the Hessian invertible
+
+# Least squares from the Gram matrix is corrected from the rows in any of these cases.
+FEW_CELLS = 1e5  # another pass costs next to nothing
+HIGH_INFLATION = 1e3  # a variance inflation factor that costs three digits
+NEARLY_ALL_EXPLAINED = 1e-5  # the share of the loss that is left, which is then a difference of far larger numbers
+
+MOST_ROWS_SOLVED_TWICE = 2000  # a second search may find a lower minimum, but doubles the time
+# Minima tie within these shares of the objective and of Σ curvature × η², and the one nearest the start is taken.
+TIED_VALUE = 1e-8
+TIED_ROUNDING = 1e-24
 
 
 def minimise(
@@ -48,16 +62,15 @@ def _by_newton(
     if pilot is not None:
         pilot = replace(pilot, l2=objective.l2, l2_cross=objective.l2_cross)
         try:
-            start, _, factorised, *_ = minimise(pilot, start, None, None, 1e-5)
+            start, _, factorised, *_ = minimise(pilot, start, None, None, PILOT_TOLERANCE)
         except NoOptimumError:
             factorised = None  # a sample can be separated where the data is not
-    elif known is not None and known.curvature is not None and objective.hessian_cost > 2:
+    elif known is not None and known.curvature is not None and objective.hessian_cost > CHEAP_HESSIAN:
         factorised = objective.factorise(known.hessian)
-    elif objective.hessian_cost >= 20 and not model.is_vector and model.loss.limits is not None:
+    elif objective.hessian_cost >= COSTLY_HESSIAN and not model.is_vector and model.loss.limits is not None:
         sizes = objective.data.sum(lambda block: block.X.squares(block.masses * model.local(block, start).curvature))
-        factorised = DenseHessian(
-            Root(np.diag((sizes + (0 if objective.l2 is None else objective.l2) + 1e-9 * sizes[0]) ** -0.5))
-        )
+        ridge = 0 if objective.l2 is None else objective.l2
+        factorised = DenseHessian(Root(np.diag((sizes + ridge + DIAGONAL_FLOOR * sizes[0]) ** -0.5)))
     return run_alone(objective, newton(objective, start, factorised, tolerance=tolerance))
 
 
@@ -80,7 +93,7 @@ def _from_afar(objective: Objective, start: Array, tolerance: float) -> Minimum:
 def _roughly(objective: Objective, start: Array) -> Array:
     """Near the minimum; or the start, if the solver fails."""
     try:
-        return _by_newton(replace(objective, bounded=True), start, None, None, 1e-6).theta
+        return _by_newton(replace(objective, bounded=True), start, None, None, STAND_IN_TOLERANCE).theta
     except NoOptimumError:
         return start
 
@@ -95,7 +108,8 @@ def _least_squares(objective: Objective, start: Array) -> Minimum:
     theta = origin - factorised.solve(objective.gradient(known, origin))
     sums = objective.sums(Ask(theta))
     inflation = (np.vecdot(factorised.root, factorised.root) * known.curvature.diagonal()).max()
-    if objective.n * objective.size < 1e5 or inflation > 1e3 or sums.loss < 1e-5 * known.loss:
+    is_cheap = objective.n * objective.size < FEW_CELLS
+    if is_cheap or inflation > HIGH_INFLATION or sums.loss < NEARLY_ALL_EXPLAINED * known.loss:
         exact = replace(objective, expansion=None)
         theta, sums, *_ = run_alone(exact, newton(exact, theta, factorised))
     return Minimum(theta, sums._replace(curvature=known.curvature), factorised)
@@ -109,7 +123,7 @@ def _best_local_minimum(objective: Objective, start: Array) -> Minimum:
             found.append(run_alone(objective, trust_region(objective, start, relative=relative)))
         except NoOptimumError as error:
             failure = failure or error
-        if found and objective.n > 2000:
+        if found and objective.n > MOST_ROWS_SOLVED_TWICE:
             break
     if not found:
         raise failure or NoOptimumError()
@@ -117,6 +131,7 @@ def _best_local_minimum(objective: Objective, start: Array) -> Minimum:
     ties = [
         one
         for one in found
-        if objective.value(one.sums, one.theta) <= least + 1e-8 * abs(least) + 1e-24 * one.sums.squared_eta
+        if objective.value(one.sums, one.theta)
+        <= least + TIED_VALUE * abs(least) + TIED_ROUNDING * one.sums.squared_eta
     ]
     return min(ties, key=lambda one: float(np.sum(np.abs(one.theta - start) / (np.abs(start) + 1e-12))))

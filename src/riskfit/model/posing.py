@@ -22,6 +22,16 @@ from riskfit.terms.design import is_constant
 from riskfit.terms.nonlinear import ColumnsDesign
 
 MOST_EXPANDED = 3000  # columns whose Gram matrix is worth forming once, for a penalised least squares fit
+ROW_SPACE_SHARE = 0.8  # rows to a column, below which ridge saves enough in the rows' span to pay for the rotation
+MOST_ROTATED_SPARSE = 200  # columns: rotating improves the conditioning, but makes a sparse design dense
+CONSTANT_VARIANCE = 1e-14  # a variance below this share of the mean square is rounding
+# A Hessian counts as free below this many products, or up to this many sparse coefficients. Only speed is at stake.
+CHEAP_PRODUCTS = 2e6
+CHEAP_SPARSE_SIZE = 600
+# A pilot fit to a sample saves passes over all rows, which pays only where they are many, in all and to a coefficient.
+PILOT_ROWS = 40_000
+PILOT_ROWS_PER_COEFFICIENT = 400
+PILOT_MARGIN = 100  # a sample's conditioning only estimates the data's
 
 
 def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
@@ -36,26 +46,31 @@ def pose(bound: Bound, model: Model, penalty: Penalty | None = None) -> Problem:
     problem = _in_standardised_columns(bound, model, penalty)
     problem = _in_coordinates(problem, _of_full_rank(problem))
     if penalty is not None and penalty.l1_ratio == 0 and penalty.strength != 0 and not problem.smooths:
-        return _in_row_space(problem) if bound.census.n_rows < 0.8 * len(design.names) else problem
+        return _in_row_space(problem) if bound.census.n_rows < ROW_SPACE_SHARE * len(design.names) else problem
     return problem
 
 
 def _objective(bound: Bound, model: Model, coordinates: Coordinates) -> Objective:
     n, size = bound.census.n, coordinates.size * model.outputs
-    if n * coordinates.size**2 < 2e6 or (bound.is_sparse and size <= 600):
+    if n * coordinates.size**2 < CHEAP_PRODUCTS or (bound.is_sparse and size <= CHEAP_SPARSE_SIZE):
         cost = 1.0
+    elif bound.is_sparse:
+        cost = 1 + (size / 300) ** 2
     else:
-        cost = 1 + ((size / 300) ** 2 if bound.is_sparse else size / 12)
+        cost = 1 + size / 12
     return Objective(model, coordinates.data(bound.data), n, size, hessian_cost=bound.data.relative_cost(cost))
 
 
 def _in_standardised_columns(bound: Bound, model: Model, penalty: Penalty | None) -> Problem:
     design, census, outputs = bound.design, bound.census, model.outputs
-    width, coordinates = len(design.names), _standardised(bound)
-    base, start, pilot = _objective(bound, model, coordinates), _start(bound, model), None
+    width = len(design.names)
+    coordinates = _standardised(bound)
+    base = _objective(bound, model, coordinates)
+    start = _start(bound, model)
+    pilot = None
     if model.quadratic and (width <= min(census.n, MOST_EXPANDED) or penalty is None):
         base = base.expanded(start)
-    elif model.loss.smooth and census.n_rows > max(40_000, 400 * base.size):
+    elif model.loss.smooth and census.n_rows > max(PILOT_ROWS, PILOT_ROWS_PER_COEFFICIENT * base.size):
         pilot = _pilot(base, bound, coordinates)
     smooths = tuple(
         Quadratic(group.term, slice(group.start, group.stop), group.penalty)
@@ -90,7 +105,7 @@ def _of_full_rank(problem: Problem) -> Coordinates:
     if problem.penalty is not None and problem.sizes is not None and problem.penalty.strength != 0:
         shapes.append(problem.sizes)
     free = np.flatnonzero(sum(shapes, np.zeros(problem.base.size))[:width] == 0)
-    rotate = len(free) == width and not (problem.bound.is_sparse and width > 200)
+    rotate = len(free) == width and not (problem.bound.is_sparse and width > MOST_ROTATED_SPARSE)
     coordinates, ranges = problem.coordinates, problem.bound.design.ranges()
     noise = (coordinates.shift != 0) & (ranges.low < ranges.high) & is_constant(ranges.low, ranges.high)
     if noise.any():
@@ -132,7 +147,7 @@ def _moved(problem: Problem, coordinates: Coordinates, start: Array) -> Problem:
 
 
 def _start(bound: Bound, model: Model) -> Array:
-    """The intercept alone: near the outcome's mean, or its median for a loss that may resist wild values."""
+    """The intercept alone: near the outcome's mean, or its median for a loss that may resist outliers."""
     outcomes, classes, loss = bound.census.outcomes, bound.design.classes, model.loss
     start = np.zeros((model.outputs, len(bound.design.names)))
     if outcomes is None or not bound.design.intercept:
@@ -171,11 +186,12 @@ def _penalty_sizes(bound: Bound, coordinates: Coordinates, penalty: Penalty) -> 
         sums = data.sum(lambda block: np.array([block.X.tdot(block.masses), block.X.squares(block.masses)]))
         mean, square = sums / bound.census.n
         variance = square - mean * mean
-        sizes = np.sqrt(np.where(variance > 1e-14 * square, variance, np.where(square > 0, square, 1.0)))
+        sizes = np.sqrt(np.where(variance > CONSTANT_VARIANCE * square, variance, np.where(square > 0, square, 1.0)))
     for columns in [range(design.intercept), *map(design.term_columns, penalty.free)]:
         sizes[list(columns)] = 0.0
-    for group in design.groups:  # a smooth term has a penalty of its own
-        sizes[group.start : group.stop] *= group.penalty is None
+    for group in design.groups:
+        if group.penalty is not None:  # a smooth term has a penalty of its own
+            sizes[group.start : group.stop] = 0.0
     return sizes
 
 
@@ -202,6 +218,8 @@ def _free_gram(base: Objective, pilot: Objective | None, free: Array) -> Array:
         return objective.restricted(free).data.sum(lambda block: block.X.gram(block.mass))
 
     # If a sample's columns are clearly independent, so are the data's.
-    if pilot is not None and smallest_pivot(sampled := gram(pilot)) > 100 * WELL_CONDITIONED:
-        return sampled
+    if pilot is not None:
+        sampled = gram(pilot)
+        if smallest_pivot(sampled) > PILOT_MARGIN * WELL_CONDITIONED:
+            return sampled
     return gram(base)

@@ -38,7 +38,7 @@ class Problem:
     strength: float = 0.0
     smooths: tuple[Quadratic, ...] = ()  # the terms' own penalties
     penalty_n: float = 0.0  # the penalty stays as it was when rows are left out
-    partial: bool = False  # some rows are left out, so some directions of θ may be open
+    partial: bool = False  # some rows are left out, so the rest may have a null space
     pilot: Objective | None = None  # a sample, whose solution is a good start
     column_sizes: Any = None  # `sizes` before any rotation
 
@@ -71,7 +71,8 @@ class Problem:
     def objective(self) -> Objective:
         outputs, ridge = self.model.outputs, self.ridge
         size = self.base.size // outputs
-        l1, l2, cross = np.zeros(self.base.size), np.zeros(self.base.size), None
+        l1, l2 = np.zeros(self.base.size), np.zeros(self.base.size)
+        cross = None
         if self.penalty is not None and self.sizes is not None:
             l1 += self.strength * self.penalty.l1_ratio * self.sizes
         for quadratic in self.smooths if ridge is None else (ridge, *self.smooths):
@@ -93,17 +94,17 @@ class Problem:
         """The same objective as a function of β."""
         coordinates, outputs = self.coordinates, self.model.outputs
 
-        def spread(weights: Array | None, power: int) -> Array | None:
+        def for_columns(weights: Array | None, power: int) -> Array | None:
             if weights is None:
                 return None
             full = np.zeros((outputs, coordinates.width))
-            rotated = coordinates.rotation is not None
-            full[:, coordinates.kept] = (
-                weights.max() * self.column_sizes**2 if rotated else weights.reshape(outputs, -1)
-            )
+            if coordinates.rotation is None:
+                full[:, coordinates.kept] = weights.reshape(outputs, -1)
+            else:
+                full[:, coordinates.kept] = weights.max() * self.column_sizes**2
             return (full * coordinates.scale**power).ravel()
 
-        l1, l2 = spread(self.objective.l1, 1), spread(self.objective.l2, 2)
+        l1, l2 = for_columns(self.objective.l1, 1), for_columns(self.objective.l2, 2)
         cross = None
         if self.objective.l2_cross is not None:
             cross = np.zeros((coordinates.width, coordinates.width))
@@ -124,7 +125,7 @@ class Problem:
     def under(self, loss: Loss) -> Problem:
         """The same problem with another loss."""
         model = replace(self.model, loss=loss)
-        pilot = self.pilot and replace(self.pilot, model=model)
+        pilot = None if self.pilot is None else replace(self.pilot, model=model)
         return replace(self, base=replace(self.base, model=model, expansion=None), pilot=pilot)
 
     def units_within(self, units: Units | None) -> Units | None:

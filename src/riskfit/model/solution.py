@@ -49,7 +49,7 @@ class Solution:
 
     @property
     def averager(self) -> Averager | None:
-        return self.problem.averager and Averager(self.problem.bound.design, self.coordinates)
+        return None if self.problem.averager is None else Averager(self.problem.bound.design, self.coordinates)
 
     def local(self, block: Block) -> Local:
         return self.model.local(block, self.theta)
@@ -80,7 +80,8 @@ class Solution:
         if self.minimum.hessian is not None and self.minimum.sums.curvature is not None:
             return self.minimum.sums
         if self.minimum.nearby is not None:
-            (places, curvature), whole = self.minimum.nearby, self.problem.objective
+            places, curvature = self.minimum.nearby
+            whole = self.problem.objective
             used = whole.places(np.searchsorted(self.problem.coordinates.kept, self.coordinates.kept))
             if np.isin(used, places).all():
                 at = np.searchsorted(places, used)
@@ -104,10 +105,8 @@ class Solution:
         if not objective.symmetric:
             return _determined(_on_active_set(objective, self.theta, hessian))
         # The penalty sees every class's own coefficients, where θ holds their contrasts.
-        own, by_class = (
-            own_coefficients(self.theta, objective.outputs, objective.l1, objective.l2),
-            ByClass.of(objective),
-        )
+        own = own_coefficients(self.theta, objective.outputs, objective.l1, objective.l2)
+        by_class = ByClass.of(objective)
         inner = _determined(_on_active_set(by_class, own, by_class.widened_matrix(hessian)))
         return ContrastHessian(inner, objective.outputs)
 

@@ -1,4 +1,4 @@
-"""Solving a problem: separated levels first, then the minimum, then whatever the rows leave open."""
+"""Solving a problem: separated levels first, then the minimum, then its place in the null space."""
 
 from __future__ import annotations
 
@@ -24,18 +24,20 @@ from riskfit.solvers.objective import Objective
 from riskfit.solvers.runs import Diverged, Minimum
 
 ROUGH = 1e-9  # a solution to this tolerance is one of many on a path, and a Hessian from nearby will do for it
+ZERO_RISK = 1e-7  # a mean loss below this is 0 but for the solver's tolerance
 
 
 def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = TOLERANCE) -> Solution:
     """`warm` is a solution in the same coordinates: for other rows, or for another strength."""
-    start, known, plain = problem.start if warm is None else warm.minimum.theta, None, False
+    start = problem.start if warm is None else warm.minimum.theta
+    known = None
+    plain = False
     if warm is not None and warm.problem.base is problem.base:
         # Along a path the rows and the free columns stay the same, so what was not found before is not there now.
-        known, plain = (
-            warm.minimum.sums,
-            warm.objective.null_space is None and np.array_equal(warm.problem.free, problem.free),
-        )
-    objective, averager, directions = problem.objective, problem.averager, None
+        known = warm.minimum.sums
+        plain = warm.objective.null_space is None and np.array_equal(warm.problem.free, problem.free)
+    objective, averager = problem.objective, problem.averager
+    directions = None
     separation = None if plain else find_separation(problem)
     raw = problem.raw
     if separation is not None:
@@ -61,7 +63,7 @@ def solve(problem: Problem, warm: Solution | None = None, *, tolerance: float = 
             minimum = minimum._replace(nearby=None)
     except NoOptimumError as error:
         raise explained(problem, error) from None
-    if problem.model.loss.zero_is_separation and problem.free.all() and minimum.sums.loss < 1e-7 * problem.n:
+    if problem.model.loss.zero_is_separation and problem.free.all() and minimum.sums.loss < ZERO_RISK * problem.n:
         raise explained(problem, Diverged(minimum.theta))
     if averager is not None and directions is not None:
         theta = averager.settle(minimum.theta[None], directions[None])[0]
@@ -96,7 +98,9 @@ def _unless_separated(
 
 
 def frozen(problem: Problem, objective: Objective, minimum: Minimum, separation: Separation | None = None) -> Solution:
-    theta, coordinates, scores = minimum.theta, problem.coordinates, None
+    theta = minimum.theta
+    coordinates = problem.coordinates
+    scores = None
     if minimum.duals is not None:
         objective, scores = smoothed(objective, theta, minimum.duals)
     if objective.l1 is not None:

@@ -1,6 +1,6 @@
 """Rows scaled so that none is far longer than the rest.
 
-That changes neither the design's rank nor whether the outcomes are separated, and one wild row then hides neither.
+That changes neither the design's rank nor whether the outcomes are separated, and one outlier then hides neither.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from riskfit.linalg import Array
 SAMPLED_ROWS = 500  # enough for a column's typical size
 # An entry below this share of its column's length is a 0 that a rotation or a basis has rounded.
 ROUNDED_ZERO = 1e-15
-# A column whose root mean square is this many typical entries has wild ones.
-WILD = 1e4
+# A column whose root mean square is this many typical entries has outlying ones.
+OUTLYING = 1e4
 
 
 def column_lengths(data: Dataset) -> Array:
@@ -41,9 +41,9 @@ def row_lengths(block: Block, sizes: Array) -> Array:
 
 
 def tempered(data: Dataset) -> Dataset | None:
-    """The rows, weighted to have one length; None if none of them is wild."""
+    """The rows, weighted to have one length; None if none of them is outlying."""
     lengths = column_lengths(data)
     sizes = typical_sizes(data, lengths, rounded=True)
-    if (lengths < WILD * sizes * np.sqrt(data.sum(len))).all():
+    if (lengths < OUTLYING * sizes * np.sqrt(data.sum(len))).all():
         return None
     return data.map(lambda block: replace(block, weight=row_lengths(block, sizes) ** -2, count=None))

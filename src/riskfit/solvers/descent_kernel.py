@@ -13,19 +13,19 @@ def descend(theta: Array, gradient: Array, hessian: Array, l1: Array, enough: fl
     for _ in range(most_sweeps):
         gain = 0.0
         for at in range(len(theta)):
-            bend = hessian[at, at]
-            if bend <= 0:  # the column's rows have left, and a warm start must not remember them
+            curvature = hessian[at, at]
+            if curvature <= 0:  # the column's rows have left, and a warm start must not remember them
                 if l1[at] > 0:
                     theta[at] = 0.0
                 continue
-            pull = bend * theta[at] - gradient[at]
-            change = (max(pull - l1[at], 0.0) + min(pull + l1[at], 0.0)) / bend - theta[at]
+            pull = curvature * theta[at] - gradient[at]
+            change = (max(pull - l1[at], 0.0) + min(pull + l1[at], 0.0)) / curvature - theta[at]
             if change != 0:
                 theta[at] += change
                 row = hessian[at]
                 for other in range(len(theta)):
                     gradient[other] += change * row[other]
-                gain += bend * change * change
+                gain += curvature * change * change
         if gain <= enough:
             break
     return gain

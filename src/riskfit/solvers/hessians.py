@@ -13,6 +13,7 @@ from riskfit.solvers.classes import contrasts
 from riskfit.solvers.local import Local
 
 COPY = 1e-9  # an active column with less than this share unexplained by the others is a copy, but for rounding
+COPY_MARGIN = 10  # the search for copies is costly, so it waits for a Cholesky pivot this many times below COPY
 
 
 class Hessian(ABC):
@@ -107,7 +108,7 @@ class ActiveSetHessian(Hessian):
         """Of copies of a column, only the first stays active. None if the rest is not positive definite."""
         part = matrix.take(active, axis=0).take(active, axis=1)
         inner = DenseHessian.of(part)
-        if inner is None or (np.square(inner.root.diagonal()) * part.diagonal() > 10 / COPY).any():
+        if inner is None or (np.square(inner.root.diagonal()) * part.diagonal() > COPY_MARGIN / COPY).any():
             kept = independent_columns(part, COPY)
             active, inner = active[kept], DenseHessian.of(part[np.ix_(kept, kept)])
         if inner is None or len(active) == len(matrix):

@@ -1,7 +1,7 @@
 """Kinked losses, solved exactly by a primal-dual interior point method with Mehrotra's correction.
 
-Each row's residual is split as over − under, and its dual lies between the loss's two slopes. An L1 penalty is one
-more row for each coefficient.
+Each row's residual is split as over − under, and its dual lies between the loss's two one-sided gradients. An L1
+penalty is one more row for each coefficient.
 """
 
 from __future__ import annotations
@@ -19,9 +19,23 @@ from riskfit.losses.kinked import Kinked
 from riskfit.solvers.objective import Objective, Sums
 from riskfit.solvers.runs import Minimum
 
-GAP = 1e-12
+GAP = 1e-12  # the duality gap at which to stop, as a share of the objective
 MOST_STEPS = 200
-WILD = 100.0  # a residual counts towards a scale or a tolerance as at most this many times the median one
+OUTLYING = 100.0  # a residual counts towards a scale or a tolerance as at most this many times the median one
+JITTERS = (1e-15, 1e-12, 1e-8)  # on the diagonal, the least that works: the weights grow very unequal near the end
+GAP_ROUNDING = 1e-15  # of a typical residual in each row: the gap that is left when the fit is perfect
+FEASIBLE = 1e3  # in gaps: how much of the start's infeasibility may remain
+START_MARGIN = 0.02  # of its range: how far inside its bounds each dual starts
+TO_BOUNDARY = 0.9995  # a step stops just short of the boundary, to stay interior
+LEAST_CENTRING = 1e-3  # a floor on Mehrotra's ratio, so that some centring remains
+
+# The shortlist. These trade the cost of the first solves against that of more rounds, and leave the minimum as it is.
+FEWEST_SHORTLISTED_ROWS = 5000
+LEAST_VARIANCE = 0.05  # of a row's dual over its range, which vanishes at extreme quantiles
+SAMPLE_GAP = 1e-3  # the sample's solution only ranks the rows
+MOST_UNSURE_SHARE = 0.8  # beyond this, merging the rest saves little
+MOST_REPAIRS = 3
+MOST_WRONG_SHARE = 0.2  # of the shortlist: with more wrong signs it is doubled rather than repaired
 
 
 class Programme(NamedTuple):
@@ -44,7 +58,7 @@ class Programme(NamedTuple):
     def invert(self, objective: Objective, weights: Array) -> Root:
         rows = self.X.shape[0]
         normal = objective.penalised(self.X.gram(weights[:rows]) + (self.extra.T * weights[rows:]) @ self.extra)
-        for jitter in (1e-15, 1e-12, 1e-8):
+        for jitter in JITTERS:
             if inverse := invert(normal + np.diag(jitter * normal.diagonal() + (normal.diagonal() == 0))):
                 return inverse
         raise NoOptimumError(
@@ -80,21 +94,20 @@ def _by_shortlist(
     objective: Objective, whole: Programme, index: Array, theta: Array, gap: float
 ) -> tuple[Array, Array]:
     """Solve a sample, merge the rows whose residual's sign is then all but certain, and check that it was."""
-    n_rows, variance = (
-        len(index),
-        float(np.mean(np.maximum(-whole.low * whole.high / (whole.high - whole.low) ** 2, 0.05))),
-    )
+    n_rows = len(index)
+    variance = float(np.mean(np.maximum(-whole.low * whole.high / (whole.high - whole.low) ** 2, LEAST_VARIANCE)))
     sampled = int((9 * variance * objective.size) ** (1 / 3) * n_rows ** (2 / 3)) + 20 * objective.size
-    if n_rows < max(5000, 4 * sampled):
+    if n_rows < max(FEWEST_SHORTLISTED_ROWS, 4 * sampled):
         return _solve(objective, whole, theta, gap)
     sample = whole.rows(np.flatnonzero(uniform(index, 1) < sampled / n_rows))
-    theta, _ = _solve(objective, sample._replace(mass=sample.mass * n_rows / sampled), theta, 1e-3)
+    theta, _ = _solve(objective, sample._replace(mass=sample.mass * n_rows / sampled), theta, SAMPLE_GAP)
     residual = whole.at - whole.X.dot(theta)
-    doubt = np.abs(residual) / np.sqrt(whole.X.quad(sample.invert(objective, sample.mass)) + 1e-300)
-    share, unsure = 7 * np.sqrt(variance * objective.size / sampled), np.zeros(n_rows, bool)
-    while share < 0.8:
-        unsure |= doubt <= np.quantile(doubt, share)
-        for _ in range(3):
+    studentised = np.abs(residual) / np.sqrt(whole.X.quad(sample.invert(objective, sample.mass)) + 1e-300)
+    share = 7 * np.sqrt(variance * objective.size / sampled)
+    unsure = np.zeros(n_rows, bool)
+    while share < MOST_UNSURE_SHARE:
+        unsure |= studentised <= np.quantile(studentised, share)
+        for _ in range(MOST_REPAIRS):
             duals = np.where(unsure, 0.0, np.where(residual > 0, whole.high, whole.low))
             sides = np.column_stack([np.maximum(duals, 0), np.maximum(-duals, 0)]) * whole.mass[:, None]
             mass = sides.sum(axis=0)
@@ -107,7 +120,7 @@ def _by_shortlist(
             if not wrong.any():
                 duals[unsure] = found
                 return theta, duals
-            if wrong.sum() > 0.2 * unsure.sum():
+            if wrong.sum() > MOST_WRONG_SHARE * unsure.sum():
                 break
             unsure |= wrong
         share *= 2
@@ -130,34 +143,37 @@ def _solve(objective: Objective, rows: Programme, theta: Array, gap: float) -> t
 
 
 def _scales(rows: Programme, residual: Array) -> tuple[float, float]:
-    """A typical residual, and the size beyond which one is wild.
+    """A typical residual, and the size beyond which one is outlying.
 
-    A warm start may pass through every row, and the path must begin well inside, so the outcomes' spread counts too.
+    A warm start may pass through every row, and the path must begin well inside, so the outcomes' scale counts too.
     """
     n_rows = rows.X.shape[0]
-    at, mass, sizes = rows.at[:n_rows], rows.mass[:n_rows], np.abs(residual[:n_rows])
-    spreads, spread = np.abs(at - np.median(at)), median_deviation(at)
-    wild = WILD * float(max(np.median(sizes), spread))
-    typical = max(np.average(np.minimum(own, wild), weights=mass) for own in (sizes, 0.05 * spreads))
-    return float(typical or spread), wild
+    at, mass = rows.at[:n_rows], rows.mass[:n_rows]
+    sizes = np.abs(residual[:n_rows])
+    deviations = np.abs(at - np.median(at))
+    scale = median_deviation(at)
+    cap = OUTLYING * float(max(np.median(sizes), scale))
+    typical = max(np.average(np.minimum(own, cap), weights=mass) for own in (sizes, 0.05 * deviations))
+    return float(typical or scale), cap
 
 
 def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float) -> tuple[Array, Array, float]:
     mass, width = rows.mass, rows.high - rows.low
     residual = rows.at - rows.dot(theta)
-    typical, wild = _scales(rows, residual)
+    typical, cap = _scales(rows, residual)
     inside = max(typical, mass @ np.abs(residual) / mass.sum()) / 4
     over, under = np.maximum(residual, 0) + inside, np.maximum(-residual, 0) + inside
-    above = np.clip(-rows.low, 0.02 * width, 0.98 * width)  # how far each dual is above its lower bound
+    above = np.clip(-rows.low, START_MARGIN * width, (1 - START_MARGIN) * width)  # from each dual's lower bound
     below = width - above
-    rounding, infeasible = 1e-15 * typical * (mass @ width), 1.0
+    rounding = GAP_ROUNDING * typical * (mass @ width)
+    infeasible = 1.0
     for _ in range(MOST_STEPS):
         slack = mass @ (over * below + under * above)
-        value = mass @ (np.minimum(over, wild) * rows.high - np.minimum(under, wild) * rows.low)
+        value = mass @ (np.minimum(over, cap) * rows.high - np.minimum(under, cap) * rows.low)
         value += np.sum(objective.ridge_gradient(theta) * theta) / 2
-        if slack <= gap * value + rounding and infeasible < 1e3 * gap:
+        if slack <= gap * value + rounding and infeasible < FEASIBLE * gap:
             return theta, rows.low + above, typical
-        if slack > WILD * value:  # θ may have been far off, and the updated residuals keep the rounding of that
+        if slack > OUTLYING * value:  # θ may have been far off, and the updated residuals keep the rounding of that
             residual = rows.at - rows.dot(theta)
         per_over, per_under = over / below, under / above
         ease = 1 / (per_over + per_under)
@@ -178,9 +194,9 @@ def _follow_path(objective: Objective, rows: Programme, theta: Array, gap: float
             if not corrector:
                 left = (over + primal_length * more_over) * (below - dual_length * dual)
                 left += (under + primal_length * more_under) * (above + dual_length * dual)
-                centre = max(mass @ left / slack, 1e-3) ** 3 * slack / (2 * mass.sum())
+                centre = max(mass @ left / slack, LEAST_CENTRING) ** 3 * slack / (2 * mass.sum())
                 to_over, to_under = (centre + more_over * dual) / below, (centre - more_under * dual) / above
-        primal_length, dual_length = 0.9995 * primal_length, 0.9995 * dual_length
+        primal_length, dual_length = TO_BOUNDARY * primal_length, TO_BOUNDARY * dual_length
         theta, residual = theta + primal_length * step, residual - primal_length * moved
         over, under = over + primal_length * more_over, under + primal_length * more_under
         above, below = above + dual_length * dual, below - dual_length * dual

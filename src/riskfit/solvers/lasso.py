@@ -12,7 +12,7 @@ from riskfit.linalg import Array, invert
 from riskfit.solvers.by_class import ByClass
 from riskfit.solvers.classes import contrasts, own_coefficients
 from riskfit.solvers.newton import MOST_STEPS, TOLERANCE, goal, line_search, no_minimum
-from riskfit.solvers.objective import Ask, Objective, Sums
+from riskfit.solvers.objective import CHEAP_HESSIAN, Ask, Objective, Sums
 from riskfit.solvers.runs import Minimum, Run, run_alone
 
 Inner = Callable[[Objective, Array], Minimum]
@@ -21,6 +21,14 @@ Check = Callable[[Array, Minimum], Sums]  # the sums over all columns, at a θ a
 # Squared loss is solved in one step, to a tolerance set by the loss before it. If less than this share of that loss is
 # left, the step was too rough for what remains, and another is taken from the rows.
 NEARLY_ALL_EXPLAINED = 1e-8
+KKT_SLACK = 1e-9  # a gradient may exceed its L1 weight by this share, which is rounding, and its column stay out
+# Admitting more columns at once makes each solve larger, and admitting fewer takes more passes over all of them.
+LEAST_PULL = 0.85  # as a share of the L1 weight
+FEWEST_ADMITTED = 50  # beyond this, the working set at most doubles
+REUSE_RATE = 0.05  # an old Hessian is kept while each decrement is below this share of the last
+DESCENT_MARGIN = 100  # one sweep's gain understates what is left, so descent goes this far inside the goal
+MOST_ATTEMPTS = 500
+JITTER = 1e-13  # on the diagonal, so that collinear active columns can be factorised
 
 
 def minimise_l1(objective: Objective, start: Array, known: Sums | None, tolerance: float) -> Minimum:
@@ -62,14 +70,15 @@ def on_working_set(objective: Objective, theta: Array, sums: Sums, inner: Inner,
     """`sums` are those at the starting θ, which is usually the solution for a larger penalty."""
     l1 = objective.l1
     assert l1 is not None
-    working, found, nearby = (theta != 0) | (l1 == 0), None, None
+    working = (theta != 0) | (l1 == 0)
+    found = nearby = None
     while True:
         pull = np.abs(objective.gradient(sums, theta)) / np.where(l1 > 0, l1, np.inf)
-        if found is not None and not (pull[~working] > 1 + 1e-9).any():
+        if found is not None and not (pull[~working] > 1 + KKT_SLACK).any():
             return Minimum(theta, sums, duals=found.duals, nearby=nearby)
         # The sequential strong rule: a column's pull seldom grows faster than the penalty shrinks.
-        likely = np.flatnonzero(~working & (pull > np.clip(2 - pull.max(), 0.85, 1.0)))
-        working[likely[np.argsort(-pull[likely])[: max(50, working.sum())]]] = True
+        likely = np.flatnonzero(~working & (pull > np.clip(2 - pull.max(), LEAST_PULL, 1.0)))
+        working[likely[np.argsort(-pull[likely])[: max(FEWEST_ADMITTED, working.sum())]]] = True
         working[np.argmax(pull)] = True
         columns = objective.columns(working)
         places = objective.places(columns)
@@ -93,11 +102,10 @@ def proximal_newton(objective: Objective, theta: Array, tolerance: float) -> Run
     previous = np.inf
     for _ in range(MOST_STEPS):
         if here.curvature is not None:
-            hessian, nearby = (
-                np.ascontiguousarray(objective.penalised(here.curvature)),
-                (np.arange(len(theta)), here.curvature),
-            )
-        gradient, enough = objective.gradient(here, theta), goal(objective, here, tolerance)
+            hessian = np.ascontiguousarray(objective.penalised(here.curvature))
+            nearby = (np.arange(len(theta)), here.curvature)
+        gradient = objective.gradient(here, theta)
+        enough = goal(objective, here, tolerance)
         if not np.isfinite(here.loss) or ((hessian.diagonal() <= 0) & (np.abs(gradient) > l1)).any():
             raise NoOptimumError("The risk has no curvature to go by.")
         # Coordinate descent's error depends on its order, which must not be felt where it is that of classes' names.
@@ -109,7 +117,7 @@ def proximal_newton(objective: Objective, theta: Array, tolerance: float) -> Run
             if objective.model.quadratic:
                 here = yield Ask(target)
             return Minimum(target, here, nearby=nearby)
-        refresh = objective.hessian_cost <= 2 or decrement > 0.05 * previous
+        refresh = objective.hessian_cost <= CHEAP_HESSIAN or decrement > REUSE_RATE * previous
         theta, here = yield from line_search(objective, theta, here, step, decrement, refresh)
         previous = decrement
     raise no_minimum(objective, step)
@@ -120,11 +128,11 @@ def _quadratic_minimum(hessian: Array, gradient: Array, start: Array, l1: Array,
     from riskfit.solvers.descent_kernel import descend
 
     theta, gradient = start.copy(), gradient.copy()
-    for attempt in range(500):
-        if descend(theta, gradient, hessian, l1, enough / 100, 20 + 10 * attempt) <= enough / 100:
+    for attempt in range(MOST_ATTEMPTS):
+        if descend(theta, gradient, hessian, l1, enough / DESCENT_MARGIN, 20 + 10 * attempt) <= enough / DESCENT_MARGIN:
             return theta
         active = np.flatnonzero((theta != 0) | (l1 == 0))
-        inverse = invert(hessian[np.ix_(active, active)] + np.diag(1e-13 * hessian.diagonal()[active]))
+        inverse = invert(hessian[np.ix_(active, active)] + np.diag(JITTER * hessian.diagonal()[active]))
         if inverse is None:
             continue
         now = theta[active]

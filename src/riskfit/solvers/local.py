@@ -1,4 +1,4 @@
-"""A block's rows at one θ: their losses, slopes and curvatures, and the Jacobian J of η.
+"""A block's rows at one θ: their losses, gradients and curvatures, and the Jacobian J of η.
 
 With Q = J H⁻¹ J' for a row, W its curvature and a its weight, the row's leverage is aWQ.
 """
@@ -13,6 +13,11 @@ import numpy as np
 from riskfit.data.blocks import Block
 from riskfit.data.matrix import Matrix
 from riskfit.linalg import LEVERAGE_ONE, Array, Root, power_excess, psd_root
+
+# A design this narrow is made dense once, for all pairs of outputs. That trades memory for speed.
+MOST_DENSE_COLUMNS = 64
+# Up to this leverage a series of three terms replaces an eigendecomposition. Its error is about leverage⁴.
+SERIES_LEVERAGE = 0.004
 
 
 def times(mass: Array | None, values: Array) -> Array:
@@ -38,21 +43,22 @@ class Local:
         return self.jacobian.gram(times(self.block.mass, self.curvature))
 
     def sizes(self) -> tuple[float, float, float]:
-        """The summed squared slope, curvature, and curvature × η², which set the scales of tolerances."""
-        slope, bend = times(self.block.mass, self.gradient), np.abs(times(self.block.mass, self.curvature))
-        return float(slope @ self.gradient), float(bend.sum()), float(bend @ np.square(self.eta))
+        """The summed squared gradient, curvature, and curvature × η², which set the scales of tolerances."""
+        gradient = times(self.block.mass, self.gradient)
+        curvature = np.abs(times(self.block.mass, self.curvature))
+        return float(gradient @ self.gradient), float(curvature.sum()), float(curvature @ np.square(self.eta))
 
-    def outer(self, slopes: Array) -> Array:
-        """The sum of the products of scores, over copies of rows, given each row's slope with its weight."""
-        return self.jacobian.gram(times(self.block.count, slopes * slopes))
+    def outer(self, gradients: Array) -> Array:
+        """The sum of the products of scores, over copies of rows, given each row's gradient with its weight."""
+        return self.jacobian.gram(times(self.block.count, gradients * gradients))
 
     def projected(self, directions: Array) -> Array:
         """J times each direction: rows × outputs × directions."""
         return self.jacobian.dot(directions)[:, None, :]
 
-    def scores(self, slopes: Array, root: Array) -> Array:
-        """Each row's score, J' slope, in the directions of `root`."""
-        return self.jacobian.dot(root) * slopes[:, None]
+    def scores(self, gradients: Array, root: Array) -> Array:
+        """Each row's score, J' gradient, in the directions of `root`."""
+        return self.jacobian.dot(root) * gradients[:, None]
 
     def factors(self, projected: Array) -> Array:
         """`projected`, times the square root of each row's curvature."""
@@ -62,25 +68,25 @@ class Local:
         """Q for each row."""
         return self.jacobian.quad(inverse)
 
-    def apply(self, spread: Array, slopes: Array) -> Array:
-        return spread * slopes
+    def apply(self, form: Array, gradients: Array) -> Array:
+        return form * gradients
 
-    def inner(self, slopes: Array, steps: Array) -> Array:
-        return slopes * steps
+    def inner(self, gradients: Array, steps: Array) -> Array:
+        return gradients * steps
 
-    def leverage(self, spread: Array) -> Array:
-        return times(self.block.weight, self.curvature * spread)
+    def leverage(self, form: Array) -> Array:
+        return times(self.block.weight, self.curvature * form)
 
-    def singletons(self, spread: Array) -> tuple[Array, Array]:
-        """The rows on which some direction of θ rests entirely, and for each a slope whose score points that way."""
-        rows = np.flatnonzero(np.abs(1 - self.leverage(spread)) < LEVERAGE_ONE)
+    def singletons(self, form: Array) -> tuple[Array, Array]:
+        """The rows on which some direction of θ rests entirely, and for each a gradient whose score points that way."""
+        rows = np.flatnonzero(np.abs(1 - self.leverage(form)) < LEVERAGE_ONE)
         return rows, np.ones(len(rows))
 
-    def corrected(self, slopes: Array, spread: Array, power: float) -> Array:
-        """(1 − leverage)^power × slope; 0 for a row that is alone."""
-        left = np.abs(1 - self.leverage(spread))
+    def corrected(self, gradients: Array, form: Array, power: float) -> Array:
+        """(1 − leverage)^power × gradient; 0 for a row that is a singleton."""
+        left = np.abs(1 - self.leverage(form))
         left[left < LEVERAGE_ONE] = np.inf
-        return slopes / (left if power == -1 else left**-power)
+        return gradients / (left if power == -1 else left**-power)
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ class VectorLocal(Local):
         return self._kronecker(times(self.block.mass, self.curvature))
 
     def _kronecker(self, middles: Array) -> Array:
-        design = self.jacobian.dense() if self.jacobian.shape[1] <= 64 else None
+        design = self.jacobian.dense() if self.jacobian.shape[1] <= MOST_DENSE_COLUMNS else None
         width = self.jacobian.shape[1]
         total = np.empty((self.outputs, width, self.outputs, width))
         columns = None if design is None else np.ascontiguousarray(design.T)
@@ -109,22 +115,22 @@ class VectorLocal(Local):
         return total.reshape(self.outputs * width, -1)
 
     def sizes(self) -> tuple[float, float, float]:
-        bend = np.abs(times(self.block.mass, np.einsum("nkk->nk", self.curvature)))
+        curvature = np.abs(times(self.block.mass, np.einsum("nkk->nk", self.curvature)))
         return (
             (times(self.block.mass, self.gradient) * self.gradient).sum(),
-            bend.sum(),
-            (bend * np.square(self.eta)).sum(),
+            curvature.sum(),
+            (curvature * np.square(self.eta)).sum(),
         )
 
-    def outer(self, slopes: Array) -> Array:
-        return self._kronecker(times(self.block.count, (slopes.T[:, None] * slopes.T).transpose(2, 0, 1)))
+    def outer(self, gradients: Array) -> Array:
+        return self._kronecker(times(self.block.count, (gradients.T[:, None] * gradients.T).transpose(2, 0, 1)))
 
     def projected(self, directions: Array) -> Array:
         by_column = directions.reshape(self.outputs, self.jacobian.shape[1], -1).transpose(1, 0, 2)
         return self.jacobian.dot(by_column.reshape(len(by_column), -1)).reshape(len(self.eta), self.outputs, -1)
 
-    def scores(self, slopes: Array, root: Array) -> Array:
-        return (slopes[:, :, None] * self.jacobian.dense()[:, None, :]).reshape(len(slopes), -1) @ root
+    def scores(self, gradients: Array, root: Array) -> Array:
+        return (gradients[:, :, None] * self.jacobian.dense()[:, None, :]).reshape(len(gradients), -1) @ root
 
     def factors(self, projected: Array) -> Array:
         return psd_root(self.curvature).mT @ projected
@@ -133,45 +139,42 @@ class VectorLocal(Local):
         width = self.jacobian.shape[1]
         blocks = inverse.matrix.reshape(self.outputs, width, self.outputs, width)
         columns = np.ascontiguousarray(self.jacobian.dense().T)
-        spread = np.empty((self.outputs, self.outputs, len(self.eta)))
+        form = np.empty((self.outputs, self.outputs, len(self.eta)))
         for one, other in combinations_with_replacement(range(self.outputs), 2):
-            spread[one, other] = spread[other, one] = np.einsum("pn,pn->n", blocks[one, :, other] @ columns, columns)
-        return spread.transpose(2, 0, 1)
+            form[one, other] = form[other, one] = np.einsum("pn,pn->n", blocks[one, :, other] @ columns, columns)
+        return form.transpose(2, 0, 1)
 
-    def apply(self, spread: Array, slopes: Array) -> Array:
-        return np.einsum("nkl,nl->nk", spread, slopes)
+    def apply(self, form: Array, gradients: Array) -> Array:
+        return np.einsum("nkl,nl->nk", form, gradients)
 
-    def inner(self, slopes: Array, steps: Array) -> Array:
-        return np.einsum("nk,nk->n", slopes, steps)
+    def inner(self, gradients: Array, steps: Array) -> Array:
+        return np.einsum("nk,nk->n", gradients, steps)
 
-    def leverage(self, spread: Array) -> Array:
-        return times(self.block.weight, np.einsum("nkl,nkl->n", self.curvature, spread))
+    def leverage(self, form: Array) -> Array:
+        return times(self.block.weight, np.einsum("nkl,nkl->n", self.curvature, form))
 
-    def _whitened(self, spread: Array, rows: Array) -> tuple[Array, Array, Array]:
+    def _whitened(self, form: Array, rows: Array) -> tuple[Array, Array, Array]:
         """For some rows: L with LL' = Q, aWL, and the symmetric leverage matrix L'aWL."""
-        root = psd_root(spread[rows])
-        bent = times(self.block.weight, self.curvature)[rows] @ root
-        return root, bent, root.mT @ bent
+        root = psd_root(form[rows])
+        curved = times(self.block.weight, self.curvature)[rows] @ root
+        return root, curved, root.mT @ curved
 
-    def singletons(self, spread: Array) -> tuple[Array, Array]:
-        rows = np.flatnonzero(self.leverage(spread) > 1 - LEVERAGE_ONE)
-        _, bent, leverages = self._whitened(spread, rows)
+    def singletons(self, form: Array) -> tuple[Array, Array]:
+        rows = np.flatnonzero(self.leverage(form) > 1 - LEVERAGE_ONE)
+        _, curved, leverages = self._whitened(form, rows)
         values, vectors = np.linalg.eigh(leverages)
         found, which = np.nonzero(np.abs(1 - values) < LEVERAGE_ONE)
-        return rows[found], (bent @ vectors)[found, :, which]
+        return rows[found], (curved @ vectors)[found, :, which]
 
-    def corrected(self, slopes: Array, spread: Array, power: float) -> Array:
-        leverage, result, term = np.abs(self.leverage(spread)), slopes.copy(order="K"), slopes
-        for order in range(1, 4):  # a binomial series, which is exact to rounding for small leverages
-            term = (
-                times(self.block.weight, self.apply(self.curvature, self.apply(spread, term)))
-                * (order - 1 - power)
-                / order
-            )
+    def corrected(self, gradients: Array, form: Array, power: float) -> Array:
+        leverage, result, term = np.abs(self.leverage(form)), gradients.copy(order="K"), gradients
+        for order in range(1, 4):  # a binomial series, for small leverages
+            leveraged = times(self.block.weight, self.apply(self.curvature, self.apply(form, term)))
+            term = leveraged * (order - 1 - power) / order
             result += term
-        rows = np.flatnonzero(leverage > 0.004)
-        root, bent, leverages = self._whitened(spread, rows)
-        result[rows] = slopes[rows] + self.apply(bent @ power_excess(leverages, power) @ root.mT, slopes[rows])
+        rows = np.flatnonzero(leverage > SERIES_LEVERAGE)
+        root, curved, leverages = self._whitened(form, rows)
+        result[rows] = gradients[rows] + self.apply(curved @ power_excess(leverages, power) @ root.mT, gradients[rows])
         return result
 
 
@@ -180,6 +183,6 @@ class ClassLocal(VectorLocal):
     """η holds contrasts with a first class, which counts towards the scales as the others do."""
 
     def sizes(self) -> tuple[float, float, float]:
-        slope, bend, squared_eta = super().sizes()
-        slope += self.block.total(np.square(self.gradient.sum(axis=1)))
-        return slope, bend + abs(self.block.total(np.einsum("nkl->n", self.curvature))), squared_eta
+        gradient, curvature, squared_eta = super().sizes()
+        gradient += self.block.total(np.square(self.gradient.sum(axis=1)))
+        return gradient, curvature + abs(self.block.total(np.einsum("nkl->n", self.curvature))), squared_eta

@@ -55,9 +55,15 @@ class Model:
         return self._local(block, block.X, self.eta(block, theta))
 
     def _local(self, block: Block, jacobian: Any, eta: Array) -> Local:
-        value, slope, bend = self.loss.expand(block.y, self.loss.at_limit(eta, block.limit))
-        kind = ClassLocal if self.loss.is_symmetric else VectorLocal if self.is_vector else Local
-        return kind(block, jacobian, eta, value, slope if block.score is None else block.score, bend)
+        value, gradient, curvature = self.loss.expand(block.y, self.loss.at_limit(eta, block.limit))
+        kind: type[Local]
+        if self.loss.is_symmetric:
+            kind = ClassLocal
+        elif self.is_vector:
+            kind = VectorLocal
+        else:
+            kind = Local
+        return kind(block, jacobian, eta, value, gradient if block.score is None else block.score, curvature)
 
     def bending(self, local: Local, theta: Array) -> Array | None:
         """What the Hessian has beyond the Gauss-Newton curvature."""

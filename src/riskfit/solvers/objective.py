@@ -14,6 +14,10 @@ from riskfit.solvers.classes import own_coefficients, tiled
 from riskfit.solvers.hessians import DenseHessian, Hessian, SubspaceHessian
 from riskfit.solvers.model import Model
 
+# Values of `hessian_cost`. Forming a Hessian saves steps, and reusing one saves work in each step.
+CHEAP_HESSIAN = 2  # up to this, it is formed at every step
+COSTLY_HESSIAN = 20  # from this on, it is put off for as long as possible
+
 
 class Ask(NamedTuple):
     theta: Array
@@ -65,11 +69,12 @@ class Objective:
             curvature, bending = local.total_curvature(), self.model.bending(local, ask.theta)
         if ask.probe is not None:
             reach = Span.of(np.abs(local.projected(ask.probe[:, None])))
-        slope, bend, squared_eta = local.sizes()
-        squared_eta += bend * (not self.model.loss.link.has_units)  # a link rounds as if η were at least 1
-        return Sums(
-            block.total(local.value), local.total_gradient(), curvature, bending, slope, bend, squared_eta, reach
-        )
+        squared_gradient, absolute_curvature, squared_eta = local.sizes()
+        if not self.model.loss.link.has_units:  # a link rounds as if η were at least 1
+            squared_eta += absolute_curvature
+        loss = block.total(local.value)
+        gradient = local.total_gradient()
+        return Sums(loss, gradient, curvature, bending, squared_gradient, absolute_curvature, squared_eta, reach)
 
     def sums(self, ask: Ask) -> Sums:
         if self.expansion is None or ask.probe is not None:
@@ -125,7 +130,9 @@ class Objective:
         if self.symmetric:
             theta = own_coefficients(theta, self.outputs, l1, l2)
             l1, l2 = (None if part is None else tiled(part, self.outputs) for part in (l1, l2))
-        return float((0.0 if l1 is None else l1 @ np.abs(theta)) + (0.0 if l2 is None else theta @ (l2 * theta) / 2))
+        lasso = 0.0 if l1 is None else l1 @ np.abs(theta)
+        ridge = 0.0 if l2 is None else theta @ (l2 * theta) / 2
+        return float(lasso + ridge)
 
     def value(self, sums: Sums, theta: Array) -> float:
         return sums.loss + self.penalty(theta)
