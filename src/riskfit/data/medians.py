@@ -1,4 +1,4 @@
-"""Typical values of the outcome, which no wild value can move."""
+"""Typical values of the outcome, which no outlier can move."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def median_of(data: Dataset, values: Callable[[Block], Array]) -> float:
 
 class Typical(NamedTuple):
     centre: float  # the median outcome, less any offset
-    spread: float  # the median distance from it, of the outcomes that differ from it
+    scale: float  # the median distance from it, of the outcomes that differ from it
 
 
 def typical_outcome(data: Dataset, n_rows: int) -> Typical:
@@ -58,5 +58,7 @@ def typical_outcome(data: Dataset, n_rows: int) -> Typical:
         return block.y if block.offset is None else block.y - block.offset
 
     centre = median_of(outcomes, net)
-    spread = median_of(outcomes, lambda block: np.where(net(block) == centre, np.nan, np.abs(net(block) - centre)))
-    return Typical(centre, spread if spread > 0 else abs(centre) or 1.0)
+    scale = median_of(outcomes, lambda block: np.where(net(block) == centre, np.nan, np.abs(net(block) - centre)))
+    if not scale > 0:  # NaN if the outcomes are all alike
+        scale = abs(centre) or 1.0
+    return Typical(centre, scale)

@@ -44,6 +44,7 @@ OFFSETS = np.concatenate([-np.geomspace(1e8, 1e-8, 400), np.geomspace(1e-8, 1e8,
 ROUNDED_CURVATURE = 1e-9
 # A convex loss that has not begun to rise at this many times the outcome's size is taken never to.
 FAR_BEYOND = 1e12
+LARGEST_LOG = 700  # exp overflows a little beyond this
 
 
 class Likelihood(NamedTuple):
@@ -68,7 +69,8 @@ class TrustedStep(NamedTuple):
 
 
 # These kept the risk within 1% of real refits. Without convexity, the quadratic holds over a shorter way.
-CONVEX_STEP, NOT_CONVEX_STEP = TrustedStep(0.5, 1.0, 0.5), TrustedStep(0.05, 1.0, 0.5)
+CONVEX_STEP = TrustedStep(0.5, 1.0, 0.5)
+NOT_CONVEX_STEP = TrustedStep(0.05, 1.0, 0.5)
 EXACT_FIT = 1e-24  # of the mean squared η: residuals of 12 digits less are rounding
 
 LEAST_OF_MEAN = 1e-3  # another model may predict 0 or less, where a log link has no η
@@ -219,7 +221,8 @@ class Loss(ABC):
 
     def row_metrics(self) -> dict[str, RowMetric]:
         """The scores that suit this loss and are means over the rows."""
-        mean, metrics = self.link.mean, {}
+        mean = self.link.mean
+        metrics = {}
         if self.predicts_mean:
             factor = 1 if self.quadratic else 2
             metrics["deviance"] = RowMetric(lambda y, eta: factor * self.value(y, eta))
@@ -280,10 +283,12 @@ class Loss(ABC):
         """
         if self.limits is None:
             far = FAR_BEYOND * (1 + np.abs(y))
-            may_fall, may_rise = self.expand(y, -far)[1] >= 0, self.expand(y, far)[1] <= 0
+            may_fall = self.expand(y, -far)[1] >= 0
+            may_rise = self.expand(y, far)[1] <= 0
         else:
             lacking = self.evidence(y) == 0
-            may_fall, may_rise = lacking[:, self.limits < 0].any(axis=1), lacking[:, self.limits > 0].any(axis=1)
+            may_fall = lacking[:, self.limits < 0].any(axis=1)
+            may_rise = lacking[:, self.limits > 0].any(axis=1)
         margins = np.column_stack([moves[:, 0] * ~may_fall, -moves[:, 0] * ~may_rise])
         return margins if limit is None else margins * (limit == 0)[:, None]
 

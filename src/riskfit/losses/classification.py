@@ -65,8 +65,8 @@ class Probit(Binary):
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         if ((y > 0) & (y < 1)).any():
             events, others = self.expand(np.ones_like(y), eta), self.expand(np.zeros_like(y), eta)
-            value, slope, bend = (y * one + (1 - y) * zero for one, zero in zip(events, others, strict=True))
-            return value, slope, bend
+            value, gradient, curvature = (y * one + (1 - y) * zero for one, zero in zip(events, others, strict=True))
+            return value, gradient, curvature
         sign = 2 * y - 1
         margin = sign * eta
         mills = np.sqrt(2 / np.pi) / special.erfcx(-margin / np.sqrt(2))
@@ -91,12 +91,12 @@ def _possible(limit: Array) -> Array:
     return _log_probabilities(limit).T > -FAR / 2
 
 
-def _probability_slopes(eta: Array) -> Array:
+def _probability_gradients(eta: Array) -> Array:
     shares = _probabilities(eta)
     return shares[:, :, None] * (np.eye(shares.shape[1])[:, 1:] - shares[:, None, 1:])
 
 
-SOFTMAX = Link("logit", _probabilities, _probability_slopes, lambda shares: np.log(shares[:, 1:] / shares[:, :1]))
+SOFTMAX = Link("logit", _probabilities, _probability_gradients, lambda shares: np.log(shares[:, 1:] / shares[:, :1]))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from riskfit.data.blocks import Dataset
 from riskfit.linalg import Array
-from riskfit.losses.base import LOG, Discrepancy, Likelihood, LikelihoodLoss
+from riskfit.losses.base import LARGEST_LOG, LOG, Discrepancy, Likelihood, LikelihoodLoss
 from riskfit.losses.classification import FAR
 
 
@@ -86,7 +86,7 @@ class Tweedie(Deviance):
 
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         low, high = 1 - self.power, 2 - self.power
-        falling, rising = y * np.exp(np.minimum(low * eta, 700)), np.exp(high * eta)
+        falling, rising = y * np.exp(np.minimum(low * eta, LARGEST_LOG)), np.exp(high * eta)
         return y**high / (low * high) - falling / low + rising / high, rising - falling, high * rising - low * falling
 
     @property
@@ -99,4 +99,6 @@ class Tweedie(Deviance):
         return total / events
 
     def pearson(self, y: Array, eta: Array) -> Array:
-        return np.square(y * np.exp(np.minimum(-self.power / 2 * eta, 700)) - np.exp((1 - self.power / 2) * eta))
+        return np.square(
+            y * np.exp(np.minimum(-self.power / 2 * eta, LARGEST_LOG)) - np.exp((1 - self.power / 2) * eta)
+        )

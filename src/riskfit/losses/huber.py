@@ -27,6 +27,10 @@ RETUNE = 0.01  # a relative change in the scale that is worth choosing strengths
 MOST_FEEDBACK = 0.8  # of a change in the scale that comes back to it through the coefficients
 
 UnitOf = Callable[[Block], Array] | None
+TRACE_CURVATURE = 1e-10  # beyond the threshold, where the loss has none
+ZERO_SCALE = 10  # in roundings: a scale below this is 0
+MOST_OFF_HALF = 0.25  # if the share of rows above the median is further from a half, ties left no median to go by
+MEAT_JITTER = 1e-6  # of the curvature, in units of the dispersion
 
 
 @dataclass(frozen=True)
@@ -45,18 +49,18 @@ class Huber(Discrepancy):
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         assert self.threshold is not None
         gap = eta - y
-        slope = np.clip(gap, -self.threshold, self.threshold)
+        gradient = np.clip(gap, -self.threshold, self.threshold)
         # A trace of curvature keeps the Hessian invertible when all the rows of some level are outliers.
         # It never exceeds the row's weight in reweighted least squares, which would hold the solver back.
-        trace = np.minimum(1e-10, self.threshold / np.maximum(np.abs(gap), self.threshold))
-        return slope * (gap - slope / 2), slope, np.where(slope == gap, 1.0, trace)
+        trace = np.minimum(TRACE_CURVATURE, self.threshold / np.maximum(np.abs(gap), self.threshold))
+        return gradient * (gap - gradient / 2), gradient, np.where(gradient == gap, 1.0, trace)
 
     def learn(self, trial: Trial[Huber]) -> Huber:
         """The search starts from the outcome's own scale, so that how far out an outlier is never matters."""
         if self.threshold is not None:
             return self
         typical = typical_outcome(trial.data, trial.n_rows)
-        scale = typical.spread / NORMAL_MEDIAN
+        scale = typical.scale / NORMAL_MEDIAN
         for _ in range(MOST_ROUNDS if trial.chooses_strengths else 1):
             tuned_at = scale
             scale = _fixed_point(self, trial, scale, typical)
@@ -85,25 +89,34 @@ class Huber(Discrepancy):
 
 def _fixed_point(loss: Huber, trial: Trial[Huber], scale: float, typical: Typical) -> float:
     """The residuals' scale is piecewise linear in the fit's, so a secant ends on the answer."""
-    rounding = ROUNDING * (abs(typical.centre) + typical.spread)
+    rounding = ROUNDING * (abs(typical.centre) + typical.scale)
     last = None
     too_small, too_large = 0.0, np.inf
     for step in range(MOST_STEPS):
         fit = trial.fit(loss.at_scale(scale), afresh=step == 0)
         found = _median_residual(fit) / NORMAL_MEDIAN
-        gap, secant = found - scale, np.nan
+        gap = found - scale
+        secant = np.nan
         if last is not None and gap != last[1]:
             secant = scale - gap * (scale - last[0]) / (gap - last[1])
-        if found <= 10 * rounding or abs(secant) < SETTLED * scale:
-            rest = _median_residual(fit, beyond=max(scale, 10 * rounding))
-            return SHARE_OF_THE_REST * float(np.fmin(rest, typical.spread))
+        if found <= ZERO_SCALE * rounding or abs(secant) < SETTLED * scale:
+            rest = _median_residual(fit, beyond=max(scale, ZERO_SCALE * rounding))
+            return SHARE_OF_THE_REST * float(np.fmin(rest, typical.scale))
         if abs(gap) <= SETTLED * scale + rounding:
             break
-        too_small, too_large = (scale, too_large) if gap > 0 else (too_small, scale)
+        if gap > 0:
+            too_small = scale
+        else:
+            too_large = scale
         last = scale, gap
         # A secant is trusted for a factor of ten, within which the last fit is still a good start.
-        guesses = (np.clip(secant, found / 10, found * 10) if secant > 0 else np.nan, found)
-        scale = float(next((one for one in guesses if too_small < one < too_large), (too_small + too_large) / 2))
+        guess = np.clip(secant, found / 10, found * 10) if secant > 0 else np.nan
+        if too_small < guess < too_large:
+            scale = float(guess)
+        elif too_small < found < too_large:
+            scale = float(found)
+        else:
+            scale = float((too_small + too_large) / 2)
     return scale
 
 
@@ -131,7 +144,7 @@ def _with_learnt_scale(fit: Fitted, covariance: Array, unit_of: UnitOf, threshol
     clipped, near_median, density, beyond, above = fit.data.sum(sums)
     # Under symmetric noise this is about χ² on `size` degrees of freedom, and there is nothing to add.
     skewed = clipped @ inverse.solve(clipped) > (size + 2 * np.sqrt(2 * size)) * beyond / (fit.n - beyond + 1)
-    if not skewed or abs(above / fit.n - 0.5) > 0.25:  # the latter where ties left no median to go by
+    if not skewed or abs(above / fit.n - 0.5) > MOST_OFF_HALF:
         return covariance
     # How θ moves with the count of rows above the median, and how that count moves with θ.
     push = inverse.solve(clipped) * threshold / median / density
@@ -153,22 +166,20 @@ def _count_on_scores(fit: Fitted, unit_of: UnitOf, median: float, share: float) 
         return local, -weight * local.gradient, weight * above
 
     def products(block: Block) -> tuple[Array, Array]:
-        local, slope, above = parts(block)
-        return local.outer(slope), local.jacobian.tdot(block.counts * slope * above)
+        local, gradient, above = parts(block)
+        return local.outer(gradient), local.jacobian.tdot(block.counts * gradient * above)
 
     meat, cross = fit.data.sum(products)
     # A level that is fitted exactly has no scores, so a trace of the curvature keeps this invertible.
-    inverse = invert(meat + 1e-6 * fit.sums.dispersion * fit.penalised(fit.sums.curvature))
+    inverse = invert(meat + MEAT_JITTER * fit.sums.dispersion * fit.penalised(fit.sums.curvature))
     explained = np.zeros(len(cross)) if inverse is None else inverse.solve(cross)
 
     def left(block: Block) -> Any:
-        local, slope, above = parts(block)
-        own = above - slope * local.jacobian.dot(explained)
-        return (
-            block.counts @ np.square(own)
-            if unit_of is None
-            else Keyed.of(unit_of(block), (block.counts * own)[:, None])
-        )
+        local, gradient, above = parts(block)
+        own = above - gradient * local.jacobian.dot(explained)
+        if unit_of is None:
+            return block.counts @ np.square(own)
+        return Keyed.of(unit_of(block), (block.counts * own)[:, None])
 
     totals = fit.data.sum(left)
     return explained, float(totals if unit_of is None else len(totals.keys) * totals.values.var(ddof=1))

@@ -16,15 +16,20 @@ from riskfit.losses.base import Discrepancy, Loss, TrustedStep, normal_density
 from riskfit.losses.fits import Fitted, Sampling
 from riskfit.losses.outcomes import TwoClasses
 
-ON_KINK = 1e-8  # a residual below this share of the outcome's spread is the solver's tolerance
+ON_KINK = 1e-8  # a residual below this share of the outcome's scale is the solver's tolerance
 BETWEEN_SLOPES = 1e-3  # only a row on the kink has a subgradient this far from both slopes
 TILT = 2.0  # standard errors by which a quantile's level is moved each way
 SAME = 1e-6  # a residual below this share of the step between outcomes is the solver's tolerance
 KERNEL_STEP = TrustedStep(np.inf, 3.0, 0.9)  # a kernel's step is less noisy than a refit, so it is trusted further
 EXACT_FIT = 1e-8  # of the size of η: the solver's tolerance
-# A kernel has too few rows to go by if more than this share lie on the kink; or if a tail that holds less than the
-# next share has no more than so many rows for each degree of freedom.
-MOST_ON_KINK, THIN_TAIL, TAIL_ROWS = 0.35, 0.4, 1.501
+# A kernel has too few rows to go by if more than this share lie on the kink,
+MOST_ON_KINK = 0.35
+# or if a tail that holds less than this share has no more than so many rows for each degree of freedom.
+THIN_TAIL = 0.4
+TAIL_ROWS = 1.501
+LEAST_DENSITY = 1e-6  # keeps the Hessian invertible when no row of some level is near the kink
+ROUNDING = 1e-11  # of a residual, as a share of the outcome
+TIED_QUARTILES = 1e-6  # as a share of the median residual
 
 
 class Kink(NamedTuple):
@@ -54,8 +59,7 @@ class Kinked(Loss):
 
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         at, low, high = self.kink(y)
-        # The floor keeps the Hessian invertible when no row of some level is near the kink.
-        density = np.maximum(normal_density((at - eta) / self.bandwidth), 1e-6) / self.bandwidth
+        density = np.maximum(normal_density((at - eta) / self.bandwidth), LEAST_DENSITY) / self.bandwidth
         return self.value(y, eta), -np.where(at > eta, high, low), (high - low) * density
 
     def smoothed(self, block: Block, eta: Array, duals: Array) -> Kinked:
@@ -136,34 +140,37 @@ class Hinge(Kinked, Discrepancy):
 
 
 def _bandwidth(block: Block, residual: Array, on_kink: Array) -> float:
-    """No step of this uses a mean or a maximum where one wild outcome could move it."""
+    """No step of this uses a mean or a maximum where one outlier could move it."""
     scale = median_deviation(block.y)
-    off_kink = ~on_kink & (np.abs(residual) > ON_KINK * scale + 1e-11 * np.abs(block.y))
-    spread = ON_KINK * scale
+    off_kink = ~on_kink & (np.abs(residual) > ON_KINK * scale + ROUNDING * np.abs(block.y))
+    residual_scale = ON_KINK * scale
     if off_kink.any():
         rest, mass = residual[off_kink], block.masses[off_kink]
         sd = np.sqrt(np.average(np.square(rest - np.average(rest, weights=mass)), weights=mass))
         quartiles = np.ptp(quantiles(rest, mass * block.counts[off_kink].sum() / mass.sum(), [0.25, 0.75])) / 1.349
         typical = float(quantiles(np.abs(rest), block.counts[off_kink], [0.5])[0])
         # With ties, as among counts, the quartiles can be equal.
-        spread = min(sd, quartiles) if quartiles > 1e-6 * typical else typical
-    return 0.9 * spread * block.masses.sum() ** -0.2
+        residual_scale = min(sd, quartiles) if quartiles > TIED_QUARTILES * typical else typical
+    return 0.9 * residual_scale * block.masses.sum() ** -0.2
 
 
 def _jumps(loss: Kinked, fit: Fitted, sampling: Sampling) -> Array | None:
     """A quantile of tied outcomes moves in steps. Refits at the levels that chance could give show how far."""
     size = len(fit.theta)
     block = fit.data.gather()
-    (at, low, high), local = loss.kink(block.y), fit.local(block)
+    at, low, high = loss.kink(block.y)
+    local = fit.local(block)
     gaps = np.diff(np.unique(at))
     if not len(gaps) or np.ptp(low) or np.ptp(high) or (at != block.y).any():
         return None
-    step, width, bend = np.median(gaps), high[0] - low[0], block.total(local.curvature)
-    spread = np.sum(sampling.covariance * fit.sums.hessian)  # over `bend`, the mean variance of η
-    if block.counts @ (np.abs(at - local.eta) < SAME * step) <= 2 * size or spread / bend > step**2:
+    step = np.median(gaps)
+    width = high[0] - low[0]
+    curvature = block.total(local.curvature)
+    total_variance = np.sum(sampling.covariance * fit.sums.hessian)  # over `curvature`, the mean variance of η
+    if block.counts @ (np.abs(at - local.eta) < SAME * step) <= 2 * size or total_variance / curvature > step**2:
         return None
     tau, n = high[0] / width, fit.n
-    tilt = TILT * np.sqrt(max(tau * (1 - tau) * size, spread * bend / n / width**2) / n)
+    tilt = TILT * np.sqrt(max(tau * (1 - tau) * size, total_variance * curvature / n / width**2) / n)
     moves = []
     for level in (max(tau - tilt, tau / 2), min(tau + tilt, (1 + tau) / 2)):
         try:

@@ -10,7 +10,7 @@ from scipy.special import betaln, digamma, zeta
 
 from riskfit.data.blocks import Block
 from riskfit.linalg import Array
-from riskfit.losses.base import Likelihood, LikelihoodLoss
+from riskfit.losses.base import LARGEST_LOG, Likelihood, LikelihoodLoss
 from riskfit.losses.deviances import Deviance
 from riskfit.losses.fits import Fitted, Trial
 
@@ -20,6 +20,11 @@ MOST_THETA = 1e7
 SMALL_MEAN = 100.0
 SERIES_FROM = 100.0  # beyond this, four terms of the digamma function's series are exact to rounding
 MOST_FITS = 50
+MOST_NEWTON_STEPS = 40
+LONGEST_STEP = 2  # in log theta, whose likelihood is not concave everywhere
+# A theta within the first factor of the most is taken to be the most. A search starts the second factor below it.
+NEARLY_POISSON = 100
+START_BELOW = 1000
 
 
 @dataclass(frozen=True)
@@ -55,10 +60,12 @@ class NegativeBinomial(Deviance, LikelihoodLoss):
         """The first fit has a theta of 1, which unlike the Poisson suits counts of any size."""
         if self.theta is not None:
             return self
-        most, theta = MOST_THETA * max(1.0, trial.mean_outcome / SMALL_MEAN), 1.0
+        most = MOST_THETA * max(1.0, trial.mean_outcome / SMALL_MEAN)
+        theta = 1.0
         for step in range(MOST_FITS):
-            fit, previous = trial.fit(NegativeBinomial(theta, learnt=True), afresh=step == 0), theta
-            theta, information = _likeliest_theta(self, fit, min(theta, most / 1000), most)
+            fit = trial.fit(NegativeBinomial(theta, learnt=True), afresh=step == 0)
+            previous = theta
+            theta, information = _likeliest_theta(self, fit, min(theta, most / START_BELOW), most)
             if np.log(theta / previous) ** 2 * information < SETTLED:
                 break
         return NegativeBinomial(theta, learnt=True)
@@ -83,7 +90,7 @@ def _likeliest_theta(loss: NegativeBinomial, fit: Fitted, theta: float, most: fl
 
     def derivatives(block: Block) -> Array:
         eta = fit.fitted(block)
-        y, mean = block.y, np.exp(np.minimum(loss.at_limit(eta, block.limit), 700))
+        y, mean = block.y, np.exp(np.minimum(loss.at_limit(eta, block.limit), LARGEST_LOG))
         codes, distinct = pd.factorize(y)
         excess = _digamma_excess(distinct + theta) - _digamma_excess(np.array([theta]))
         first, second = excess @ np.bincount(codes, block.masses)
@@ -92,12 +99,15 @@ def _likeliest_theta(loss: NegativeBinomial, fit: Fitted, theta: float, most: fl
         second += block.total(gap * gap / (y + theta))
         return np.array([theta * first, theta * first + theta**2 * second])
 
-    for _ in range(40):
-        slope, bend = fit.data.sum(derivatives)
-        step = float(np.clip(-slope / bend, -2, 2)) if bend < 0 else 2 * np.sign(slope)
+    for _ in range(MOST_NEWTON_STEPS):
+        gradient, curvature = fit.data.sum(derivatives)
+        if curvature < 0:
+            step = float(np.clip(-gradient / curvature, -LONGEST_STEP, LONGEST_STEP))
+        else:
+            step = LONGEST_STEP * np.sign(gradient)
         theta = float(theta * np.exp(step))
-        if theta > most / 100:
+        if theta > most / NEARLY_POISSON:
             return most, 1.0
-        if step**2 * abs(bend) < 10 * SETTLED:
+        if step**2 * abs(curvature) < 10 * SETTLED:
             break
-    return theta, abs(bend)
+    return theta, abs(curvature)

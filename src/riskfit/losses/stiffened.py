@@ -12,10 +12,10 @@ from riskfit.losses.base import Link, Loss
 
 @dataclass(frozen=True)
 class Stiffened(Loss):
-    """The value and the slope are the loss's own, and so is the minimum.
+    """The value and the gradient are the loss's own, and so is the minimum.
 
-    Each row gains a share of its slope over its distance from a perfect fit, which is its weight in iteratively
-    reweighted least squares. A wild row so counts for little.
+    Each row gains a share of its gradient over its distance from a perfect fit, which is its weight in iteratively
+    reweighted least squares. An outlier so counts for little.
     """
 
     loss: Loss
@@ -37,12 +37,12 @@ class Stiffened(Loss):
         return self.loss.value(y, eta)
 
     def expand(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
-        value, slope, curvature = self.loss.expand(y, eta)
+        value, gradient, curvature = self.loss.expand(y, eta)
         if eta.ndim > 1:
-            lent = np.abs(slope) / (1 + np.abs(eta))
-            return value, slope, curvature + self.share * lent[:, :, None] * np.eye(eta.shape[1])
+            lent = np.abs(gradient) / (1 + np.abs(eta))
+            return value, gradient, curvature + self.share * lent[:, :, None] * np.eye(eta.shape[1])
         if self.link.has_units:
             distance = np.abs(eta - y)
         else:  # a perfect fit may be infinitely far, and a link's η has no units
             distance = 1 + np.abs(eta - np.nan_to_num(self.link.of(y), posinf=0.0, neginf=0.0))
-        return value, slope, curvature + self.share * np.abs(slope) / np.where(distance > 0, distance, np.inf)
+        return value, gradient, curvature + self.share * np.abs(gradient) / np.where(distance > 0, distance, np.inf)

@@ -22,6 +22,17 @@ from riskfit.losses.outcomes import Classes
 OUTLYING = 1e3
 EXAMINED_OUTCOMES = 7
 _PIECEWISE = {"abs", "maximum", "minimum", "where", "clip", "sign", "floor", "ceil", "round", "//", "%", *COMPARISONS}
+NEAR = 30  # in sizes of the outcome: convexity is judged within this, since far out the curvature is mostly rounding
+STRAIGHT = 1e-7  # two lines that match the loss to this share are the loss
+ON_OUTCOME = 1e-13  # a kink this near the outcome, as a share of the distance that it was found from, is on it
+BISECTIONS = 60  # more than a double has binary digits
+# A jump is sought across a gap just wider than rounding, and then across a far wider one.
+RELATIVE_GAP = 1e-11
+ABSOLUTE_GAP = 1e-18
+WIDER = 1e4
+# A smaller jump is put down to rounding.
+RELATIVE_JUMP = 1e-7
+ABSOLUTE_JUMP = 1e-12
 
 
 @dataclass(frozen=True)
@@ -67,15 +78,16 @@ class Written(Loss):
         """This loss as the solvers should see it, from its shape at some of the outcomes."""
         y = np.repeat(outcomes, 2 * len(OFFSETS))
         eta = np.sort(np.hstack([outcomes[:, None] + OFFSETS, np.tile(OFFSETS, (len(outcomes), 1))])).ravel()
-        value, _, bend = self.expand(y, eta)
+        value, _, curvature = self.expand(y, eta)
         if not self._has_kink(y, eta):
-            usable = np.isfinite(value) & (np.abs(eta - y) < 30 * (1 + np.abs(y)))
-            rounding = ROUNDED_CURVATURE * np.nanmax(np.abs(bend[usable]), initial=0)
-            return Written(self.expression, not (bend[usable] < -rounding).any())
+            usable = np.isfinite(value) & (np.abs(eta - y) < NEAR * (1 + np.abs(y)))
+            rounding = ROUNDED_CURVATURE * np.nanmax(np.abs(curvature[usable]), initial=0)
+            return Written(self.expression, not (curvature[usable] < -rounding).any())
         straight = WrittenKinked(self.expression)
         at, low, high = straight.kink(y)
         lines = Kinked.value(straight, y, eta) + self.value(y, at)
-        if (low <= 0).all() and (high >= 0).all() and np.allclose(lines, value, rtol=1e-7, atol=1e-7 * np.abs(y).max()):
+        is_lowest = (low <= 0).all() and (high >= 0).all()
+        if is_lowest and np.allclose(lines, value, rtol=STRAIGHT, atol=STRAIGHT * np.abs(y).max()):
             return straight
         raise RiskfitError(
             f"The loss {self.expression!r} has a kink or a jump, and is not two straight lines that meet at their "
@@ -93,29 +105,35 @@ class Written(Loss):
                 sides = side(y, eta)
                 at = np.flatnonzero((np.abs(np.diff(sides)) > 0) & (y[1:] == y[:-1]))
                 left, right = eta[at], eta[at + 1]
-                for _ in range(60):
+                for _ in range(BISECTIONS):
                     middle = (left + right) / 2
                     same = side(y[at], middle) == sides[at]
                     left, right = np.where(same, middle, left), np.where(same, right, middle)
-                if self._jumps(y[at], left, 1e-11 * (np.abs(left) + np.abs(y[at])) + 1e-18):
+                if self._jumps(y[at], left, RELATIVE_GAP * (np.abs(left) + np.abs(y[at])) + ABSOLUTE_GAP):
                     return True
         return False
 
     def _jumps(self, y: Array, eta: Array, gap: Array) -> bool:
         """A smooth function's change shrinks with the gap; a jump's does not."""
-        near, far = ([*map(np.subtract, self.expand(y, eta + by), self.expand(y, eta - by))] for by in (gap, 1e4 * gap))
+
+        def changes(by: Array) -> list[Array]:
+            return list(map(np.subtract, self.expand(y, eta + by), self.expand(y, eta - by)))
+
+        near, far = changes(gap), changes(WIDER * gap)
         sizes = self.expand(y, eta + gap)
-        return any(
-            (np.abs(near[order]) > 0.5 * np.abs(far[order]) + 1e-7 * np.abs(sizes[order]) + 1e-12).any()
-            for order in (0, 1)
-        )
+        for order in (0, 1):  # the value, and the gradient
+            most = 0.5 * np.abs(far[order]) + RELATIVE_JUMP * np.abs(sizes[order]) + ABSOLUTE_JUMP
+            if (np.abs(near[order]) > most).any():
+                return True
+        return False
 
 
 def _switches(node: Node) -> list[Node]:
     """Expressions whose values change where this node changes branch."""
     if not isinstance(node, Call | Operation):
         return []
-    name, operands = node.function if isinstance(node, Call) else node.operator, node.operands
+    name = node.function if isinstance(node, Call) else node.operator
+    operands = node.operands
     if name == "abs":
         return [Operation(">", (operands[0], expressions.Number(0.0)))]
     if name in ("maximum", "minimum", "clip"):
@@ -136,6 +154,7 @@ class WrittenKinked(Kinked, Written):
 
     def kink(self, y: Array) -> Kink:
         reach = 16 * (np.abs(y) + 1)
-        (left, falling, _), (right, rising, _) = Written.expand(self, y, -reach), Written.expand(self, y, reach)
+        left, falling, _ = Written.expand(self, y, -reach)
+        right, rising, _ = Written.expand(self, y, reach)
         at = (left - right + reach * (falling + rising)) / (rising - falling)
-        return Kink(np.where(np.abs(at - y) <= 1e-13 * reach, y, np.nan_to_num(at)), -rising, -falling)
+        return Kink(np.where(np.abs(at - y) <= ON_OUTCOME * reach, y, np.nan_to_num(at)), -rising, -falling)

@@ -1,7 +1,7 @@
 """Levels, cells and 0/1 columns in which some outcome never occurs.
 
-Their rows are sent to their limit, so the other coefficients are as if those rows were absent. Afterwards the open
-directions are set so that each such cell expects half an event, or as many as at the average level if that is fewer.
+Their rows are sent to their limit, so the other coefficients are as if those rows were absent. Afterwards θ moves in
+the null space so that each such cell expects half an event, or as many as at the average level if that is fewer.
 """
 
 from __future__ import annotations
@@ -12,11 +12,17 @@ import numpy as np
 
 from riskfit.data.blocks import Block, ByRow, Dataset
 from riskfit.linalg import Array
-from riskfit.losses.base import Loss
+from riskfit.losses.base import LARGEST_LOG, Loss
 from riskfit.model.minimising import minimise
 from riskfit.model.problem import Problem
 from riskfit.solvers.objective import Objective
 from riskfit.terms.design import Design, FactorCoding
+
+ROUNDING = 1e-13  # a difference of two sums that is below this share of them is 0
+BINARY = 1e-9  # Σ x(1 − x) below this shows that a column between 0 and 1 holds nothing in between
+LEAST_SHARE = 1e-9  # of half an event: a floor on what a row expects, which keeps its η finite
+NULL_EIGENVALUE = 1e-12  # a share of the largest that is only rounding
+PLACING_TOLERANCE = 1e-14  # the solver's, for effects that are set by convention and not estimated
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Cells:
         if len(self.columns):
             inside = block.X.tdot(values)[self.columns]
             outside = values.sum(axis=0) - inside
-            found += [inside, np.where(outside > 1e-13 * inside, outside, 0.0) * self.design.intercept]
+            found += [inside, np.where(outside > ROUNDING * inside, outside, 0.0) * self.design.intercept]
         return np.concatenate(found)
 
     def by_row(self, block: Block, values: Array) -> Array:
@@ -109,7 +115,9 @@ def _cell(block: Block, term: int) -> Array:
 
 
 def _undecided(absent: Array) -> Array:
-    return ((~absent).sum(axis=1) > (absent.shape[1] > 1))[:, None]
+    """Which rows have a choice of outcomes left. Of several classes, one must remain."""
+    fewest = 1 if absent.shape[1] > 1 else 0
+    return ((~absent).sum(axis=1) > fewest)[:, None]
 
 
 def find_separation(problem: Problem) -> Separation | None:
@@ -127,14 +135,14 @@ def find_separation(problem: Problem) -> Separation | None:
             absent = found.absent(block)
             possible = ~absent & _undecided(absent) if found.rounds else np.ones((len(block), 1), bool)
             ones = np.ones(len(block))
-            fractions = (
-                (block.X.tdot(ones) - block.X.squares(ones))[cells.columns] if len(cells.columns) else np.empty(0)
-            )
+            fractions = np.empty(0)
+            if len(cells.columns):
+                fractions = (block.X.tdot(ones) - block.X.squares(ones))[cells.columns]
             return cells.totals(block, np.hstack([occurs & possible, possible]) * 1.0), fractions
 
         totals, fractions = problem.raw.sum(count)
         lacking = (totals[:, : len(loss.limits)] < 0.5) & (totals[:, len(loss.limits) :] > 0.5)
-        lacking[sum(cells.terms) :] &= np.tile(fractions < 1e-9, 2)[:, None]
+        lacking[sum(cells.terms) :] &= np.tile(fractions < BINARY, 2)[:, None]
         if not lacking.any():
             return found if found.rounds else None
         found = replace(found, rounds=(*found.rounds, lacking))
@@ -146,7 +154,9 @@ def place(
     """Move θ from the average level to half an event. Also gives the directions that no row sees at all."""
     loss, model, cells = separation.loss, problem.model, separation.cells
     raw = problem.raw.where(separation.holds).gather()
-    block, absent, lacking = problem.coordinates.block(raw), separation.absent(raw), np.any(separation.rounds, axis=0)
+    block = problem.coordinates.block(raw)
+    absent = separation.absent(raw)
+    lacking = np.any(separation.rounds, axis=0)
     expected = loss.evidence(loss.link.mean(model.eta(block, average)))
     in_cell = cells.totals(raw, expected * raw.masses[:, None] * absent) * lacking
     # A row in several such cells goes by the mean of their totals.
@@ -157,16 +167,16 @@ def place(
         wanted = np.where(absent, expected * half / np.maximum(total, half), 0.0)
         rest = np.where(absent, 0.0, np.maximum(expected, 1e-290))
         rest *= (1 - wanted.sum(axis=1, keepdims=True)) / np.maximum(rest.sum(axis=1, keepdims=True), 1e-300)
-        return loss.from_evidence(np.maximum(wanted + rest, 1e-9 * half))
+        return loss.from_evidence(np.maximum(wanted + rest, LEAST_SHARE * half))
 
     own = expected * (1.0 if raw.weight is None else raw.weight[:, None])
-    left_out = ByRow.of(raw.keys, np.clip(loss.link.of(shrunk(around - own)), -700, 700))
+    left_out = ByRow.of(raw.keys, np.clip(loss.link.of(shrunk(around - own)), -LARGEST_LOG, LARGEST_LOG))
     pseudo = Objective(model, Dataset.of(replace(block, y=shrunk(around))), raw.masses.sum(), len(average))
-    # Which directions these rows see does not depend on their η, which a wild row could have sent anywhere.
+    # Which directions these rows see does not depend on their η, which an outlier could have sent anywhere.
     level = model.local(replace(block, offset=None), np.zeros(len(average)))
     values, vectors = np.linalg.eigh(directions.T @ level.total_curvature() @ directions)
-    seen = values > 1e-12 * values.max(initial=0.0)
+    seen = values > NULL_EIGENVALUE * values.max(initial=0.0)
     pseudo = replace(pseudo, subspace=directions @ vectors[:, seen], bounded=True)
-    theta = minimise(pseudo, average, None, None, 1e-14).theta
+    theta = minimise(pseudo, average, None, None, PLACING_TOLERANCE).theta
     placed = replace(separation, average=average, left_out=left_out, df_per_row=seen.sum() / raw.counts.sum())
     return theta, directions @ vectors[:, ~seen], placed

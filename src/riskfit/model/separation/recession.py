@@ -70,7 +70,7 @@ def _free_inverse(objective: Objective, minimum: Minimum, free: Array) -> Root |
 class _Margins:
     """Each row's margins, as linear functions of a direction.
 
-    Columns are in units of their typical size and rows have unit length, so one wild value hides no other row.
+    Columns are in units of their typical size and rows have unit length, so one outlier hides no other row.
     """
 
     model: Model
@@ -87,20 +87,20 @@ class _Margins:
         moves = moves / row_lengths(block, self.sizes)[:, None]
         return self.model.loss.margins(block.y, moves, block.limit)
 
-    def _slopes(self, block: Block) -> Array:
+    def _eta_gradients(self, block: Block) -> Array:
         """Of the margins in η: rows × margins × outputs."""
         units = (np.broadcast_to(unit, (len(block), self.outputs)) for unit in np.eye(self.outputs))
-        slopes = np.stack([self.model.loss.margins(block.y, unit, block.limit) for unit in units], axis=2)
-        return slopes / row_lengths(block, self.sizes)[:, None, None]
+        in_eta = np.stack([self.model.loss.margins(block.y, unit, block.limit) for unit in units], axis=2)
+        return in_eta / row_lengths(block, self.sizes)[:, None, None]
 
     def total(self, block: Block) -> Array:
         """The gradient of the sum of all margins."""
-        return (block.X.tdot(self._slopes(block).sum(axis=1)).T / self.sizes).ravel()
+        return (block.X.tdot(self._eta_gradients(block).sum(axis=1)).T / self.sizes).ravel()
 
     def gradients(self, block: Block, which: Array) -> Array:
         """Of one margin in each row."""
-        slopes = self._slopes(block)[np.arange(len(block)), which]
-        return (slopes[:, :, None] * (block.X.dense() / self.sizes)[:, None]).reshape(len(block), -1)
+        in_eta = self._eta_gradients(block)[np.arange(len(block)), which]
+        return (in_eta[:, :, None] * (block.X.dense() / self.sizes)[:, None]).reshape(len(block), -1)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def separating_direction(problem: Problem, raw: Dataset) -> Array | None:
     rotated = coordinates.rotation is not None and len(columns) == coordinates.size
     unrotated = replace(coordinates, rotation=None)
     even = tempered(unrotated.data(raw)) if rotated else None
-    if even is not None:  # the solver's rotation is scaled by the wild rows
+    if even is not None:  # the solver's rotation is scaled by the outlying rows
         coordinates = replace(coordinates, rotation=orthonormal(even))
     data = replace(objective, data=coordinates.data(raw)).restricted(columns).data
     found = _by_programme(data, _Margins(objective.model, typical_sizes(data, column_lengths(data), rounded=rotated)))
@@ -146,7 +146,8 @@ def _by_programme(data: Dataset, margins: _Margins) -> Array | None:
     from scipy import sparse
 
     gain = data.sum(lambda block: sum_in_order(margins.total, block.pieces(len(margins.sizes) + margins.outputs**2)))
-    constraints, direction = sparse.csr_array((0, len(gain))), np.sign(gain)
+    constraints = sparse.csr_array((0, len(gain)))
+    direction = np.sign(gain)
     while True:
         found = _objections(data, margins, direction)
         if found.largest < CLEAR:
