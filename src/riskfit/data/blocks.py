@@ -21,7 +21,7 @@ from riskfit.runtime import blas
 
 Total = TypeVar("Total")
 
-MOST_HELD_CELLS = 8_000_000
+MOST_HELD_CELLS = 8_000_000  # 64 MB: keeping rows saves building them on each pass, at the cost of a copy
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -84,7 +84,12 @@ class Block:
         return Block(self.X.rows(rows), **{name: values[rows] for name, values in self._arrays().items()})
 
     def _arrays(self) -> dict[str, Array]:
-        return {name: values for name in _ARRAY_FIELDS if (values := getattr(self, name)) is not None}
+        arrays = {}
+        for name in _ARRAY_FIELDS:
+            values = getattr(self, name)
+            if values is not None:
+                arrays[name] = values
+        return arrays
 
     @staticmethod
     def stack(blocks: Sequence[Block]) -> Block:
@@ -187,7 +192,8 @@ class Dataset:
         """Add up `function` over the non-empty blocks, in row order, as `summing.add` does; None if there are none."""
         if self._only_block is not None:
             n_rows, width = self._only_block.X.shape
-            with blas.parallel(n_rows * width**2 * isinstance(self._only_block.X, DenseMatrix)):
+            products = n_rows * width**2 if isinstance(self._only_block.X, DenseMatrix) else 0
+            with blas.parallel(products):
                 return sum_in_order(function, [self._only_block] if n_rows else [])
         return sum_together([self], function)
 
@@ -222,8 +228,10 @@ class Dataset:
     def sample(self, share: float, seed: int = 0) -> Dataset:
         """About this share of the rows, chosen by their positions, so that any storage gives the same ones."""
         stored = self.storage
-        if share >= 1 or self.steps or (isinstance(stored, Part) and stored.index is not None):
-            return self if share >= 1 else self.where(lambda block: uniform(block.index, seed) < share)
+        if share >= 1:
+            return self
+        if self.steps or (isinstance(stored, Part) and stored.index is not None):
+            return self.where(lambda block: uniform(block.index, seed) < share)
         if isinstance(stored, Part):
             return Dataset(_sampled(stored, 0, share, seed))
         return Dataset(replace(stored, encode=lambda table: _sampled(stored.encode(table), table.start, share, seed)))

@@ -14,7 +14,7 @@ from riskfit.data.table import Source, Table
 from riskfit.errors import RiskfitError, counted
 from riskfit.linalg import Array
 
-MOST_COMPARED = 5  # columns
+MOST_COMPARED = 5  # columns: each is sorted, and a few are enough to show another order
 
 
 def index_of(values: Any) -> pd.Index | None:

@@ -85,7 +85,9 @@ class Table:
 
         def fetch(name: str) -> Column:
             heading = headings.resolve(name)
-            return fetched[heading] if heading in fetched else fetched.setdefault(heading, read(heading))
+            if heading in fetched:
+                return fetched[heading]
+            return fetched.setdefault(heading, read(heading))  # of threads that race, all get the first one's
 
         return Table(headings, n_rows, fetch, **fields)
 
@@ -129,7 +131,9 @@ class Table:
             first, stop, _ = rows.indices(self.n_rows)
             if stop - first == self.n_rows:
                 return self
-            n_rows, start, chosen = stop - first, self.start + first, None
+            n_rows = stop - first
+            start = self.start + first
+            chosen = None
         else:
             chosen = self.positions[rows]
             n_rows, start = len(chosen), self.start

@@ -51,7 +51,7 @@ class ArrayDesign(Design):
     @staticmethod
     def of(width: int, *, intercept: bool) -> ArrayDesign:
         return ArrayDesign(
-            description=f"y on {width:,} column{'s' * (width != 1)}",
+            description=f"y on {width:,} column{'' if width == 1 else 's'}",
             response=Name("y"),
             intercept=intercept,
             numeric=tuple(f"x{at}" for at in range(width)),
@@ -59,7 +59,7 @@ class ArrayDesign(Design):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return ("Intercept",) * self.intercept + self.numeric
+        return ("Intercept", *self.numeric) if self.intercept else self.numeric
 
     @property
     def columns_read(self) -> tuple[str, ...]:

@@ -27,8 +27,11 @@ from riskfit.terms.census import Census, take_census
 from riskfit.terms.design import Design
 from riskfit.terms.rows import Reader, UsedRows
 
-FEWEST_CLUSTERS, FEWEST_TIMES = 2, 10
-MOST_STREAMED_CLUSTERS = 1_000_000
+FEWEST_CLUSTERS = 2  # one has no variance to show
+FEWEST_TIMES = 10  # two for each of the fewest blocks of time
+MOST_STREAMED_CLUSTERS = 1_000_000  # their labels are all held in memory
+# Of the training range. New rows often fall just outside it, and a note for each would hide the ones that matter.
+EXTRAPOLATION_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,8 @@ def bind(design: Design, source: Source, request: Request, *, learn: bool = True
         classes = _classes(rows, census)
         rows = replace(rows, design=replace(rows.design, classes=classes, seen=census.spans))
         design, learnt = rows.design.learn(rows, census.survey)
-        rows, notes = replace(rows, design=design), notes + learnt
+        rows = replace(rows, design=design)
+        notes += learnt
     else:
         _check_classes(design, census)
         notes += _extrapolation(design, census.spans)
@@ -227,14 +231,15 @@ def _extrapolation(design: Design, spans: Span | None) -> list[Diagnostic]:
     seen = design.seen
     if seen is None or spans is None:
         return []
-    margin = 0.1 * (seen.high - seen.low)
-    beyond = [
-        f"{design.numeric[at]} reaches "
-        f"{spans.high[at] if spans.high[at] > seen.high[at] + margin[at] else spans.low[at]:.6g}"
-        f" (trained on {seen.low[at]:.6g} to {seen.high[at]:.6g})"
-        for at in np.flatnonzero((spans.low < seen.low - margin) | (spans.high > seen.high + margin))
-        if design.numeric[at] in design.predictors
-    ]
+    margin = EXTRAPOLATION_MARGIN * (seen.high - seen.low)
+    below = spans.low < seen.low - margin
+    above = spans.high > seen.high + margin
+    beyond = []
+    for at in np.flatnonzero(below | above):
+        name = design.numeric[at]
+        if name in design.predictors:
+            farthest = spans.high[at] if above[at] else spans.low[at]
+            beyond.append(f"{name} reaches {farthest:.6g} (trained on {seen.low[at]:.6g} to {seen.high[at]:.6g})")
     message = (
         f"Predicting outside the training data: {listing(beyond, most=4)}. The intervals assume the model holds there."
     )
@@ -277,9 +282,10 @@ def _units(rows: UsedRows, role: str) -> pd.Index:
             f"The time {name!r} holds text such as {labels[0]!r}, whose order is unknown. "
             "Convert it to dates, numbers or an ordered category."
         )
-    ordered = (
-        column.in_order(labels) if column.kind == "ordered" else sorted_labels(labels, numerals=column.kind == "id")
-    )
+    if column.kind == "ordered":
+        ordered = column.in_order(labels)
+    else:
+        ordered = sorted_labels(labels, numerals=column.kind == "id")
     return pd.Index(ordered, dtype=labels.dtype)
 
 

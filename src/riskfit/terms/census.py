@@ -12,6 +12,10 @@ from riskfit.data.tallies import TooManyLevels, numbers_as_text, stray_words
 from riskfit.losses.outcomes import Outcomes
 from riskfit.terms.rows import UsedRows
 
+WHOLE = 1e-9  # a count this near to a whole number is that number, but for rounding
+LARGEST_COUNT = 2**53  # beyond this a double skips whole numbers
+LABELS_PER_STRAY_WORD = 10  # where words are rarer than this, the column was meant as numbers
+
 
 class Census(NamedTuple):
     """Sums over the rows. Masses are not yet scaled to a mean weight of 1."""
@@ -54,8 +58,10 @@ def take_census(rows: UsedRows, *, learning: bool) -> Census:
     try:
         census = rows.source.sum(count, rows.columns) or Census(0, {}, {})
     except TooManyLevels as error:
-        labels = rows.source.head[error.name].labels or () if error.name in rows.source.head else ()
-        if 0 < len(stray_words(labels)) < len(labels) / 10:
+        if error.name not in rows.source.head:
+            raise
+        labels = rows.source.head[error.name].labels or ()
+        if 0 < len(stray_words(labels)) < len(labels) / LABELS_PER_STRAY_WORD:
             raise numbers_as_text(error.name, labels, factor=False) from None
         raise
     # In the inputs' order, whichever part of the rows showed each gap first.
@@ -66,12 +72,15 @@ def take_census(rows: UsedRows, *, learning: bool) -> Census:
 
 def _check_roles(rows: UsedRows, table: Table) -> None:
     for role in ("weights", "counts", "offset"):
-        if (values := rows.role(table, role)) is None:
+        values = rows.role(table, role)
+        if values is None:
             continue
-        what = f"The {role.removesuffix('s')}" + (f" {name!r}" if (name := rows.roles[role]) != f"({role})" else "")
+        what = f"The {role.removesuffix('s')}"
+        if rows.roles[role] != f"({role})":  # an array has no name to show
+            what += f" {rows.roles[role]!r}"
         table.refuse_infinite(values, what)
         if role != "offset":
             table.refuse_rows(values < 0, values, what, f"{role.capitalize()} cannot be negative.")
         if role == "counts":
-            fractional = (np.abs(values - np.rint(values)) > 1e-9) | (values > 2**53)
+            fractional = (np.abs(values - np.rint(values)) > WHOLE) | (values > LARGEST_COUNT)
             table.refuse_rows(fractional, values, what, "Counts are whole numbers; for others, use weights.")

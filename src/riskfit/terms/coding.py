@@ -33,16 +33,18 @@ def lay_out(
     terms: Sequence[Term], interactions: Sequence[Interaction], *, intercept: bool, full: Collection[Interaction]
 ) -> Layout:
     """The interactions in `full` keep a column for every level."""
-    interactions = [()] * intercept + list(interactions)
+    if intercept:
+        interactions = [(), *interactions]
     spanned: set[frozenset[int]] = set()
-    codings = {
-        interaction: [{at: False for at in interaction if terms[at].is_factor}]
-        if interaction in full
-        else _codings(terms, interaction, spanned)
-        for interaction in sorted(interactions, key=len)
-    }
+    codings: dict[Interaction, list[Coding]] = {}
+    for interaction in sorted(interactions, key=len):
+        if interaction in full:
+            codings[interaction] = [{at: False for at in interaction if terms[at].is_factor}]
+        else:
+            codings[interaction] = _codings(terms, interaction, spanned)
     groups: list[ColumnGroup] = []
-    members, start = [], 0
+    members = []
+    start = 0
     for interaction in interactions:
         for coding in codings[interaction]:
             present = tuple(at for at in interaction if at in coding or not terms[at].is_factor)
@@ -69,7 +71,8 @@ def _codings(terms: Sequence[Term], interaction: Interaction, spanned: set[froze
     codings: list[Coding] = []
     for size in range(len(factors) + 1):
         for subset in combinations(factors, size):
-            if (space := numbers | frozenset(subset)) in spanned:
+            space = numbers | frozenset(subset)
+            if space in spanned:
                 continue
             spanned.add(space)
             coding = dict.fromkeys(subset, True)

@@ -196,11 +196,9 @@ class Design(ABC):
 
     @property
     def outcome_name(self) -> str:
-        return (
-            self.response.name.replace("(y)", "y")
-            if isinstance(self.response, Name)
-            else expressions.render(self.response)
-        )
+        if isinstance(self.response, Name):
+            return self.response.name.replace("(y)", "y")
+        return expressions.render(self.response)
 
     def numbers(self, table: Table, name: str) -> Array:
         column = table[name]
@@ -262,7 +260,8 @@ class Design(ABC):
         if name in self.orders and operator not in ("==", "!="):
             order = self.orders[name]
             codes, labels, ranks = column.among(order)
-            if (strange := codes[ranks[codes] < 0]).size:
+            strange = codes[ranks[codes] < 0]
+            if strange.size:
                 raise RiskfitError(f"{name} is {labels[strange[0]]!r}, which has no place in {listing(order)}.")
             return OPERATORS[operator](ranks[codes], order.index(text))
         if column.kind == "date":

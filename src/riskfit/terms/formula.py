@@ -11,7 +11,7 @@ import numpy as np
 
 from riskfit import expressions
 from riskfit.data.columns import LABEL_KINDS
-from riskfit.data.matrix import DenseMatrix, dense_block_rows
+from riskfit.data.matrix import DenseMatrix, Matrix, dense_block_rows
 from riskfit.data.sparse import Codes, SparseMatrix, sparse_block_rows
 from riskfit.data.summing import Span
 from riskfit.data.table import Table
@@ -28,6 +28,7 @@ from riskfit.terms.term import FUNCTION_TERMS, Term, plain_tree
 # Below this many dummy cells, spelling factors out is quicker than loading the compiled kernels.
 SPARSE_FROM_CELLS = 1_000_000
 SPARSE_FROM_COLUMNS = 24
+MOST_COPIED_COLUMNS = 4  # so few are copied without looking for a view of them
 
 
 def plan_formula(
@@ -76,7 +77,8 @@ def plan_terms(description: str, formula: grammar.Formula, head: Table) -> Formu
 def _planned(node: Node, head: Table) -> Term:
     if isinstance(node, Call) and node.function in FUNCTION_TERMS:
         return FUNCTION_TERMS[node.function].plan(node)
-    label, tree = node.name if isinstance(node, Name) else expressions.render(node), plain_tree(node)
+    label = node.name if isinstance(node, Name) else expressions.render(node)
+    tree = plain_tree(node)
     is_labels = isinstance(tree, Name) and head[tree.name].kind in LABEL_KINDS
     return Factor(label, (tree,)) if is_labels else Numeric(label, (tree,))
 
@@ -158,11 +160,9 @@ class FormulaDesign(Design):
         if len(set(design.names)) < len(design.names):
             twice = {name for name in design.names if design.names.count(name) > 1}
             raise RiskfitError(f"Two coefficients would be named {listing(twice)}. Rename that column.")
-        return (
-            replace(design, sparse=True)
-            if dummies > SPARSE_FROM_COLUMNS and dummies * survey["n"] > SPARSE_FROM_CELLS
-            else design
-        ), notes
+        if dummies > SPARSE_FROM_COLUMNS and dummies * survey["n"] > SPARSE_FROM_CELLS:
+            design = replace(design, sparse=True)
+        return design, notes
 
     def ranges(self) -> Span:
         low, high = np.ones(len(self.names)), np.ones(len(self.names))
@@ -183,24 +183,20 @@ class FormulaDesign(Design):
         values = [term.encode(self, table, unseen) for term in self.terms]
         has_unseen = unseen != "error" and any(own.ndim == 1 and own.min() < 0 for own in values)
         groups = list(zip(self.groups, self.layout.members, strict=True))[self.intercept :]
-        coded = [self.sparse and not has_unseen and group.has_factor for group, _ in groups]
-        spelt = [
-            _spelt_out(group, [values[at] for at in members])
-            for (group, members), is_coded in zip(groups, coded, strict=True)
-            if not is_coded
-        ]
+        spelt: list[Array] = []
+        codes: list[Codes] = []
+        for group, members in groups:
+            parts = [values[at] for at in members]
+            if self.sparse and not has_unseen and group.has_factor:
+                codes += _coded(group, parts)
+            else:
+                spelt.append(_spelt_out(group, parts))
         dense = (_stacked(spelt) if spelt else np.empty((0, len(table)))).T
-        codes = [
-            one
-            for (group, members), is_coded in zip(groups, coded, strict=True)
-            if is_coded
-            for one in _coded(group, [values[at] for at in members])
-        ]
-        X = (
-            SparseMatrix.from_codes(dense, codes, intercept=self.intercept)
-            if codes
-            else DenseMatrix(dense, self.intercept)
-        )
+        X: Matrix
+        if codes:
+            X = SparseMatrix.from_codes(dense, codes, intercept=self.intercept)
+        else:
+            X = DenseMatrix(dense, self.intercept)
         offset = sum(self.evaluate(tree, table) for tree in self.offsets) if self.offsets else None
         by_term = [
             _cell([values[at] for at in interaction], [len(self.terms[at].levels) for at in interaction])
@@ -234,13 +230,14 @@ def _stacked(tables: Sequence[Array]) -> Array:
     Columns that lie evenly spaced in one array, as a pandas frame's often do, are not copied.
     """
     first = tables[0]
-    if len(tables) > 4 and first.base is not None and first.strides[1] == 8:
+    if len(tables) > MOST_COPIED_COLUMNS and first.base is not None and first.strides[1] == 8:
         alike = all(
             own.base is first.base and own.shape == (1, first.shape[1]) and own.strides[1] == 8 for own in tables
         )
         steps = set(np.diff([own.__array_interface__["data"][0] for own in tables]).tolist()) if alike else set()
-        if len(steps) == 1 and (step := steps.pop()) >= first.nbytes:
-            return np.lib.stride_tricks.as_strided(first, (len(tables), first.shape[1]), (step, 8), writeable=False)
+        if len(steps) == 1 and min(steps) >= first.nbytes:
+            shape = (len(tables), first.shape[1])
+            return np.lib.stride_tricks.as_strided(first, shape, (min(steps), 8), writeable=False)
     return np.concatenate(tables)
 
 

@@ -9,6 +9,7 @@ from riskfit.errors import RiskfitError, unknown
 from riskfit.expressions import Call, Name, Node, Number, render
 from riskfit.expressions.parsing import MOST_NESTING, Parser, excerpt
 
+# Crossing multiplies terms, so these bound the time and memory that reading a formula can take.
 MOST_CHARACTERS = 500_000
 MOST_TERMS = 10_000
 MOST_ORDER = 10
@@ -52,7 +53,8 @@ def read_terms(response: Node, parser: Parser, others: Sequence[str]) -> Formula
         if calls and (len(term) > 1 or len(calls[0].operands) != 1 or calls[0].options):
             raise RiskfitError("An offset is a term of its own with one argument, as in + offset(log(t)).")
         offsets += [call.operands[0] for call in calls]
-        terms += [term] if term and not calls else []
+        if term and not calls:
+            terms.append(term)
     return Formula(response, terms, frozenset() in found, offsets, grammar.removed)
 
 
@@ -94,7 +96,8 @@ class _Grammar:
             for key, term in self.product().items():
                 adding = sign == "+"
                 if term == _NO_INTERCEPT:
-                    key, term, adding = frozenset(), (), not adding
+                    key, term = frozenset(), ()  # adding 0 removes the intercept, and removing it adds one
+                    adding = not adding
                 if adding:
                     found.setdefault(key, term)
                 else:
@@ -107,13 +110,15 @@ class _Grammar:
 
     def product(self) -> Terms:
         found = self.interaction()
-        while (operator := self.parser.peek().text) in ("*", "/", "%in%"):
-            self.parser.take()
+        while self.parser.peek().text in ("*", "/", "%in%"):
+            operator = self.parser.take().text
             right = self.interaction()
             if operator == "*":
                 found = _starred(found, right)
+            elif operator == "/":
+                found = _terms([*found.values(), *_nested(found, right)])
             else:
-                found = _terms([*found.values(), *_nested(found, right)] if operator == "/" else _nested(right, found))
+                found = _terms(_nested(right, found))
         return found
 
     def interaction(self) -> Terms:

@@ -48,7 +48,11 @@ class UsedRows:
 
     def screen(self, table: Table, names: tuple[str, ...]) -> tuple[Array | None, dict[str, Array]]:
         """The places of the rows to use (None for all), and the rows that lack each of these inputs."""
-        gaps = {name: gap for name in names if (gap := self.design.gaps(table, name)).any()}
+        gaps = {}
+        for name in names:
+            gap = self.design.gaps(table, name)
+            if gap.any():
+                gaps[name] = gap
         zeros = [table[self.roles[role]].numbers() == 0 for role in MULTIPLIERS if role in self.roles]
         unused = [*gaps.values(), *(zero for zero in zeros if zero.any())]
         return (np.flatnonzero(~np.logical_or.reduce(unused)) if unused else None), gaps
@@ -84,9 +88,12 @@ class UsedRows:
 
     def sum(self, function: Callable[[Table], Any], columns: tuple[str, ...] | None = None) -> Any:
         """Sum over the tables of rows used, reading only these inputs and what decides the mask."""
-        return self.source.sum(
-            lambda table: function(used) if len(used := self.used(table)) else None, self._read(columns)
-        )
+
+        def on_used(table: Table) -> Any:
+            used = self.used(table)
+            return function(used) if len(used) else None
+
+        return self.source.sum(on_used, self._read(columns))
 
     def _read(self, columns: tuple[str, ...] | None) -> list[str]:
         multipliers = [self.roles[role] for role in MULTIPLIERS if role in self.roles]
@@ -136,6 +143,8 @@ class Reader:
             return Block(DenseMatrix(np.empty((0, 0))), np.empty(0), np.empty(0, np.int64))
         X, offset, cells = self.rows.design.encode(table, unseen=self.unseen, cells=self.cells)
         weight, given = self.rows.role(table, "weights"), self.rows.role(table, "offset")
+        if given is not None:
+            offset = given if offset is None else offset + given
         clusters = [codes[role] for role in ("cluster", "cluster2") if role in codes]
         block = Block(
             X,
@@ -143,7 +152,7 @@ class Reader:
             table.positions,
             weight=None if weight is None else weight / self.mean_weight,
             count=self.rows.role(table, "counts"),
-            offset=given if offset is None else offset if given is None else offset + given,
+            offset=offset,
             cluster=np.column_stack(clusters) if clusters else None,
             time=codes.get("time"),
             cells=cells,

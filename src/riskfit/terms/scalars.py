@@ -20,8 +20,8 @@ def learn_scalars(tree: Node, rows: Training) -> Node:
             return node
         summer = rows.summer(node.operands[0])
         span, n, total = summer(lambda x, counts: (Span.of(x), counts.sum(), counts @ x))
-        spread = float(np.sqrt(summer(lambda x, counts: counts @ np.square(x - total / n)) / max(n - 1, 1)))
-        mean, sd = Number(float(total / n)), Number(spread or 1.0)
+        deviation = float(np.sqrt(summer(lambda x, counts: counts @ np.square(x - total / n)) / max(n - 1, 1)))
+        mean, sd = Number(float(total / n)), Number(deviation or 1.0)
         centred = Operation("-", (node.operands[0], mean))
         if is_constant(span.low, span.high):  # centring would leave nothing but the rounding
             sd, centred = Number(1.0), Operation("*", (node.operands[0], Number(0.0)))
