@@ -33,8 +33,11 @@ class Penalty:
 
     def describe(self) -> str:
         size = self.radius if self.strength is None else self.strength
-        parts = [] if size is None else [f"{size:.4g}"]
-        parts += [f"l1_ratio={self.l1_ratio:g}"] if self.name == "elastic_net" else []
+        parts = []
+        if size is not None:
+            parts.append(f"{size:.4g}")
+        if self.name == "elastic_net":
+            parts.append(f"l1_ratio={self.l1_ratio:g}")
         return f"{self.name}({', '.join(parts)})"
 
 
@@ -72,28 +75,89 @@ class Quadratic:
 
 
 def _penalty(
-    name: str, l1_ratio: float, strength: Any, standardize: Any, free: Free, rule: str, radius: float | None = None
+    name: str,
+    l1_ratio: float,
+    strength: float | None,
+    standardize: bool,
+    free: Free,
+    rule: str,
+    radius: float | None = None,
 ) -> Penalty:
     if not isinstance(free, Iterable):
         raise RiskfitError(f"free must be a list of terms or column positions, not {free!r}.")
-    return Penalty(
-        name,
-        l1_ratio,
-        None if strength is None else number("The strength", strength, 0, closed=True),
-        radius,
-        bool(standardize),
-        (free,) if isinstance(free, str) else tuple(term if isinstance(term, str) else int(term) for term in free),
-        choice("rule", rule, ["min", "1se"]),
-    )
+    if strength is not None:
+        strength = number("The strength", strength, 0, closed=True)
+    if isinstance(free, str):
+        free = [free]
+    terms = tuple(term if isinstance(term, str) else int(term) for term in free)
+    return Penalty(name, l1_ratio, strength, radius, bool(standardize), terms, choice("rule", rule, ["min", "1se"]))
 
 
 def ridge(strength: float | None = None, *, standardize: bool = True, free: Free = (), rule: str = "min") -> Penalty:
-    """strength × ‖β‖² / 2. Without a strength, leave-one-out chooses it."""
+    """The ridge penalty, strength × ‖β‖² / 2, which is added to the mean loss.
+
+    Parameters
+    ----------
+    strength : float, optional
+        0 or more. By default it is chosen by the leave-one-out risk.
+    standardize : bool, default True
+        Whether β is for columns scaled to a standard deviation of 1. Coefficients are reported on the data's scale
+        either way.
+    free : str, or list of str or int, default ()
+        Terms, or positions of an array's columns, to leave unpenalised. The intercept is always free.
+    rule : {"min", "1se"}, default "min"
+        In tuning, take the lowest risk, or the largest strength within one standard error of it.
+
+    Returns
+    -------
+    Penalty
+        For `penalty=` in `rf.fit`.
+
+    References
+    ----------
+    Hoerl and Kennard (1970). Ridge regression: biased estimation for nonorthogonal problems. Technometrics 12.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+    >>> rf.fit("y ~ x", data, penalty=rf.ridge(0.5)).coef.round(2).to_dict()
+    {'Intercept': 0.99, 'x': 0.8}
+    """
     return _penalty("ridge", 0.0, strength, standardize, free, rule)
 
 
 def lasso(strength: float | None = None, *, standardize: bool = True, free: Free = (), rule: str = "min") -> Penalty:
-    """strength × ‖β‖₁. Without a strength, leave-one-out chooses it."""
+    """The lasso penalty, strength × ‖β‖₁, which is added to the mean loss.
+
+    Parameters
+    ----------
+    strength : float, optional
+        0 or more. By default it is chosen by the leave-one-out risk.
+    standardize : bool, default True
+        Whether β is for columns scaled to a standard deviation of 1. Coefficients are reported on the data's scale
+        either way.
+    free : str, or list of str or int, default ()
+        Terms, or positions of an array's columns, to leave unpenalised. The intercept is always free.
+    rule : {"min", "1se"}, default "min"
+        In tuning, take the lowest risk, or the largest strength within one standard error of it.
+
+    Returns
+    -------
+    Penalty
+        For `penalty=` in `rf.fit`.
+
+    References
+    ----------
+    Tibshirani (1996). Regression shrinkage and selection via the lasso. Journal of the Royal Statistical Society B 58.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+    >>> rf.fit("y ~ x", data, penalty=rf.lasso(0.5)).coef.round(2).to_dict()
+    {'Intercept': 0.59, 'x': 0.89}
+    """
     return _penalty("lasso", 1.0, strength, standardize, free, rule)
 
 
@@ -105,17 +169,95 @@ def elastic_net(
     free: Free = (),
     rule: str = "min",
 ) -> Penalty:
-    """A mixture of the lasso, with the share `l1_ratio`, and ridge."""
+    """The elastic net penalty, strength × (l1_ratio ‖β‖₁ + (1 − l1_ratio) ‖β‖² / 2).
+
+    Parameters
+    ----------
+    strength : float, optional
+        0 or more. By default it is chosen by the leave-one-out risk.
+    l1_ratio : float, default 0.5
+        The lasso's share, from 0 (ridge) to 1 (the lasso). It is not tuned.
+    standardize : bool, default True
+        Whether β is for columns scaled to a standard deviation of 1. Coefficients are reported on the data's scale
+        either way.
+    free : str, or list of str or int, default ()
+        Terms, or positions of an array's columns, to leave unpenalised. The intercept is always free.
+    rule : {"min", "1se"}, default "min"
+        In tuning, take the lowest risk, or the largest strength within one standard error of it.
+
+    Returns
+    -------
+    Penalty
+        For `penalty=` in `rf.fit`.
+
+    References
+    ----------
+    Zou and Hastie (2005). Regularization and variable selection via the elastic net. Journal of the Royal Statistical
+    Society B 67.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+    >>> rf.fit("y ~ x", data, penalty=rf.elastic_net(0.5, l1_ratio=0.8)).coef.round(2).to_dict()
+    {'Intercept': 0.68, 'x': 0.86}
+    """
     return _penalty("elastic_net", number("l1_ratio", l1_ratio, 0, 1, closed=True), strength, standardize, free, rule)
 
 
 def l1_ball(radius: float, *, standardize: bool = True, free: Free = ()) -> Penalty:
-    """The constraint ‖β‖₁ ≤ radius. The fit reports the lasso strength that gives the same coefficients."""
+    """The constraint ‖β‖₁ ≤ radius. The fit reports the lasso strength that gives the same coefficients.
+
+    Parameters
+    ----------
+    radius : float
+        The largest norm allowed, above 0.
+    standardize : bool, default True
+        Whether β is for columns scaled to a standard deviation of 1. Coefficients are reported on the data's scale
+        either way.
+    free : str, or list of str or int, default ()
+        Terms, or positions of an array's columns, to leave unpenalised. The intercept is always free.
+
+    Returns
+    -------
+    Penalty
+        For `penalty=` in `rf.fit`.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+    >>> rf.fit("y ~ x", data, penalty=rf.l1_ball(0.6, standardize=False)).coef.round(2).to_dict()
+    {'Intercept': 1.88, 'x': 0.6}
+    """
     return _penalty("l1_ball", 1.0, None, standardize, free, "min", number("The radius", radius, 0))
 
 
 def l2_ball(radius: float, *, standardize: bool = True, free: Free = ()) -> Penalty:
-    """The constraint ‖β‖₂ ≤ radius. The fit reports the ridge strength that gives the same coefficients."""
+    """The constraint ‖β‖₂ ≤ radius. The fit reports the ridge strength that gives the same coefficients.
+
+    Parameters
+    ----------
+    radius : float
+        The largest norm allowed, above 0.
+    standardize : bool, default True
+        Whether β is for columns scaled to a standard deviation of 1. Coefficients are reported on the data's scale
+        either way.
+    free : str, or list of str or int, default ()
+        Terms, or positions of an array's columns, to leave unpenalised. The intercept is always free.
+
+    Returns
+    -------
+    Penalty
+        For `penalty=` in `rf.fit`.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+    >>> rf.fit("y ~ x", data, penalty=rf.l2_ball(0.6, standardize=False)).coef.round(2).to_dict()
+    {'Intercept': 1.88, 'x': 0.6}
+    """
     return _penalty("l2_ball", 0.0, None, standardize, free, "min", number("The radius", radius, 0))
 
 

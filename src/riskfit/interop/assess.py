@@ -4,62 +4,132 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from riskfit import api
 from riskfit.errors import Diagnostic, RiskfitError, listing
+from riskfit.inference.coefficients import Coefficients
 from riskfit.interop.readers import Foreign, from_glum, from_sklearn, from_statsmodels
 from riskfit.result.fit import Fit
 from riskfit.runtime import quiet
 from riskfit.solvers.objective import Ask
+from riskfit.typing import Clusters, Column, Estimator, Predictors, StatsmodelsResult
 
 # How far above its minimum, in units of the log-likelihood per row, a solver's tolerance may leave the objective.
 TOLERANCE = 1e-4
+# The same in the total log-likelihood, which is the wider allowance for few rows. One standard error costs 0.5.
+TOTAL_TOLERANCE = 0.05
+# An exact fit has no dispersion to measure the gap by, so this share of the mean squared η stands in.
+LEAST_DISPERSION = 1e-12
+# Coefficients are adopted only if a trip through the working coordinates changes them by no more than rounding:
+# by these shares of each one, and of the largest.
+ROUND_TRIP_RELATIVE = 1e-9
+ROUND_TRIP_ABSOLUTE = 1e-12
 
 
 @quiet
-def assess(estimator: Any, X: Any = None, y: Any = None, **options: Any) -> Fit:
-    """Read a fitted scikit-learn, statsmodels or glum linear model, and check that it is the optimum for this data.
+def assess(
+    estimator: Estimator | StatsmodelsResult,
+    X: Predictors | None = None,
+    y: ArrayLike | None = None,
+    *,
+    weights: Column | None = None,
+    counts: Column | None = None,
+    offset: Column | None = None,
+    cluster: Clusters | None = None,
+    time: Column | None = None,
+    lag: int | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+) -> Fit:
+    """Read a fitted scikit-learn, statsmodels or glum linear model as a `Fit`.
 
-    A statsmodels result holds its own data. The options are those of `fit`: give the weights or offset that the
-    model was fitted with, and any cluster or time.
+    The model is fitted again, to check that its coefficients minimise its own objective on this data.
+
+    Parameters
+    ----------
+    estimator : fitted estimator or statsmodels result
+        It may be the last step of a pipeline, or the best estimator of a search.
+    X : array or data frame, optional
+        The predictors that it was fitted on. A statsmodels result holds its own, so leave this out.
+    y : array, optional
+        The outcome that it was fitted on. Likewise.
+    weights, counts, offset : array, optional
+        Those that it was fitted with. By default there are none, or those that a statsmodels result holds.
+    cluster, time, lag, missing, seed
+        As in `fit`, with the same defaults.
+
+    Returns
+    -------
+    Fit
+        It keeps the model's coefficients where the optimum is unique. A diagnostic says if the risk is too hopeful,
+        because the model was tuned or an earlier step saw the outcome.
+
+    Raises
+    ------
+    RiskfitError
+        If the model is of a kind that cannot be read, or is not at the optimum for this data.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X = [[1], [2], [3], [4], [5], [6], [7], [8]]
+    >>> y = [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]
+    >>> round(rf.assess(LinearRegression().fit(X, y), X, y).risk().value, 3)
+    0.095
     """
+    keywords = {"weights": weights, "counts": counts, "offset": offset, "cluster": cluster, "time": time}
+    roles: dict[str, Any] = {role: values for role, values in keywords.items() if values is not None}
     notes: list[Diagnostic] = []
-    estimator, steps = _unwrapped(estimator, notes)
-    library = type(estimator).__module__.partition(".")[0]
-    if library == "statsmodels" and hasattr(estimator, "params"):
-        foreign, held = from_statsmodels(estimator)
-        X, y, foreign = _statsmodels_data(estimator.model, X, y, foreign)
-        options = held | options
+    model, steps = _unwrapped(estimator, notes)
+    library = type(model).__module__.partition(".")[0]
+    if library == "statsmodels" and hasattr(model, "params"):
+        foreign, held = from_statsmodels(model)
+        predictors, outcome, foreign = _statsmodels_data(model.model, X, foreign)
+        roles = held | roles
     elif library in ("sklearn", "glum"):
         if X is None or y is None:
             raise RiskfitError("assess needs the X and y that the model was fitted on.")
-        weights = options.get("weights", options.get("counts"))
-        foreign = (
-            from_glum(estimator)
-            if library == "glum"
-            else from_sklearn(estimator, len(y) if weights is None else np.sum(weights))
-        )
-        X = _transformed(steps, X)
+        foreign = from_glum(model) if library == "glum" else from_sklearn(model, _total_weight(y, roles))
+        predictors = _transformed(steps, X)
+        outcome = y
         if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):  # these libraries sort the classes
-            y = y.astype(object)
+            outcome = cast(pd.Series, y).astype(object)
     else:
         raise RiskfitError(
-            f"assess reads fitted scikit-learn, statsmodels and glum models, not {type(estimator).__name__}."
+            f"assess reads fitted scikit-learn, statsmodels and glum models, not {type(model).__name__}."
         )
     if foreign.tuned:
         notes.append(_TUNED)
-    fit = api.fit(X, y, loss=foreign.loss, penalty=foreign.penalty, intercept=foreign.intercept, **options)
+    fit = api.fit(
+        predictors,
+        outcome,
+        loss=foreign.loss,
+        penalty=foreign.penalty,
+        intercept=foreign.intercept,
+        lag=lag,
+        missing=missing,
+        seed=seed,
+        **roles,
+    )
     state = fit._state
     state = replace(state, diagnostics=(*notes, *state.diagnostics))
     state = replace(state, coefficients=_adopted(fit, foreign))
     if steps:
         return Fit(replace(state, transform=partial(_transformed, steps), is_pipeline=True))
-    by_formula = library == "statsmodels" and hasattr(estimator.model, "formula")
-    return Fit(replace(state, transform=partial(_by_its_formula, estimator, list(X))) if by_formula else state)
+    if library == "statsmodels" and hasattr(model.model, "formula"):
+        return Fit(replace(state, transform=partial(_by_its_formula, model, list(predictors))))
+    return Fit(state)
+
+
+def _total_weight(y: Any, roles: dict[str, Any]) -> float:
+    weights = roles.get("weights", roles.get("counts"))
+    return len(y) if weights is None else np.sum(weights)
 
 
 def _by_its_formula(result: Any, names: list[str], new: Any) -> Any:
@@ -81,7 +151,8 @@ def _unwrapped(estimator: Any, notes: list[Diagnostic]) -> tuple[Any, list[Any]]
     steps: list[Any] = []
     while hasattr(estimator, "best_estimator_") or hasattr(estimator, "steps"):
         if hasattr(estimator, "best_estimator_"):
-            estimator, notes[:] = estimator.best_estimator_, [*notes, _TUNED]
+            estimator = estimator.best_estimator_
+            notes.append(_TUNED)
             continue
         steps += [step for _, step in estimator.steps[:-1] if step not in (None, "passthrough")]
         estimator = estimator.steps[-1][1]
@@ -105,19 +176,22 @@ def _saw_outcome(step: Any) -> bool:
 
 
 def _transformed(steps: list[Any], X: Any) -> Any:
-    names, index = (list(X.columns), X.index) if isinstance(X, pd.DataFrame) else (None, None)
+    names = index = None
+    if isinstance(X, pd.DataFrame):
+        names = list(X.columns)
+        index = X.index
     for step in steps:
         X = step.transform(X)
-        names = (
-            list(step.get_feature_names_out(names))
-            if names is not None and hasattr(step, "get_feature_names_out")
-            else None
-        )
-    usable = steps and names is not None and isinstance(X, np.ndarray) and len(set(names)) == X.shape[1]
-    return pd.DataFrame(X, index, names) if usable else X
+        if names is not None and hasattr(step, "get_feature_names_out"):
+            names = list(step.get_feature_names_out(names))
+        else:
+            names = None
+    if steps and names is not None and isinstance(X, np.ndarray) and len(set(names)) == X.shape[1]:
+        return pd.DataFrame(X, index, names)
+    return X
 
 
-def _statsmodels_data(model: Any, X: Any, y: Any, foreign: Foreign) -> tuple[Any, Any, Foreign]:
+def _statsmodels_data(model: Any, X: Any, foreign: Foreign) -> tuple[Any, Any, Foreign]:
     """Its design has the constant among its columns. riskfit keeps that first and apart."""
     if X is not None and len(X) < len(model.exog):
         raise RiskfitError(
@@ -135,11 +209,12 @@ def _statsmodels_data(model: Any, X: Any, y: Any, foreign: Foreign) -> tuple[Any
     )
 
 
-def _adopted(fit: Fit, foreign: Foreign) -> Any:
+def _adopted(fit: Fit, foreign: Foreign) -> Coefficients:
     """The fit's estimator with the other library's coefficients, once they are shown to be as good as the optimum."""
     state = fit._state
     assert state.attached is not None
-    solution, estimator = state.attached.regression.solution, state.coefficients
+    solution = state.attached.regression.solution
+    estimator = state.coefficients
     if len(foreign.coefficients) != len(estimator.values):
         raise RiskfitError(
             f"The model has {len(foreign.coefficients):,} coefficients, but X gives {len(estimator.values):,}. "
@@ -151,8 +226,8 @@ def _adopted(fit: Fit, foreign: Foreign) -> Any:
         for beta in (foreign.coefficients, np.nan_to_num(estimator.values))
     )
     gap = (theirs - ours) / solution.n
-    scale = max(solution.sums.dispersion, 1e-12 * solution.sums.squared_eta / solution.n)
-    if not gap <= scale * max(TOLERANCE, 0.05 / solution.n):
+    scale = max(solution.sums.dispersion, LEAST_DISPERSION * solution.sums.squared_eta / solution.n)
+    if not gap <= scale * max(TOLERANCE, TOTAL_TOLERANCE / solution.n):
         raise RiskfitError(
             "The model's coefficients do not minimise its own objective on this data: "
             f"it is {gap:.3g} above the minimum. "
@@ -171,7 +246,7 @@ def _adopted(fit: Fit, foreign: Foreign) -> Any:
     exact = np.allclose(
         estimator.coordinates.coefficients(theta),
         foreign.coefficients,
-        1e-9,
-        1e-12 * np.abs(foreign.coefficients).max(),
+        rtol=ROUND_TRIP_RELATIVE,
+        atol=ROUND_TRIP_ABSOLUTE * np.abs(foreign.coefficients).max(),
     )
     return replace(estimator, theta=theta) if exact else estimator

@@ -27,7 +27,9 @@ def _penalty(l1: float, l2: float, *, standardize: bool = False) -> Penalty | No
         return None
     if l1 and l2:
         return penalties.elastic_net(l1 + l2, l1 / (l1 + l2), standardize=standardize)
-    return (penalties.lasso if l1 else penalties.ridge)(l1 + l2, standardize=standardize)
+    if l1:
+        return penalties.lasso(l1, standardize=standardize)
+    return penalties.ridge(l2, standardize=standardize)
 
 
 def _unsupported(model: Any, what: str) -> RiskfitError:
@@ -36,8 +38,8 @@ def _unsupported(model: Any, what: str) -> RiskfitError:
     )
 
 
-def _one(model: Any, *names: str) -> Any:
-    """A setting: the tuned one where there is one."""
+def _setting(model: Any, *names: str) -> Any:
+    """The first of these attributes that the model has. List the tuned one first."""
     return np.ravel(next(getattr(model, name) for name in names if hasattr(model, name)))[0]
 
 
@@ -46,7 +48,9 @@ def _coefficients(model: Any) -> Array:
     both = np.column_stack([np.broadcast_to(model.intercept_, len(slopes)), slopes]) if model.fit_intercept else slopes
     if len(both) > 1 and not hasattr(model, "classes_"):
         raise _unsupported(model, "with several outcomes")
-    return (both if len(both) == 1 else both[1:] - both[0]).ravel()
+    if len(both) == 1:
+        return both.ravel()
+    return (both[1:] - both[0]).ravel()  # against the first class
 
 
 def from_sklearn(model: Any, mass: float) -> Foreign:
@@ -56,23 +60,30 @@ def from_sklearn(model: Any, mass: float) -> Foreign:
         raise RiskfitError(f"assess needs a fitted linear model, and this {name} has no coefficients.")
     if getattr(model, "positive", False) or getattr(model, "class_weight", None) is not None:
         raise _unsupported(model, "with positive=True or class weights")
-    kind, l1, l2 = name.removesuffix("CV"), 0.0, 0.0
-    alpha = float(_one(model, "alpha_", "alpha")) if hasattr(model, "alpha_") or hasattr(model, "alpha") else 0.0
+    kind = name.removesuffix("CV")
+    l1 = l2 = 0.0
+    alpha = float(_setting(model, "alpha_", "alpha")) if hasattr(model, "alpha_") or hasattr(model, "alpha") else 0.0
     loss: Loss | str = "squared"
     if kind == "Ridge":
         l2 = 2 * alpha / mass
     elif kind in ("Lasso", "LassoLars", "ElasticNet"):
-        share = float(_one(model, "l1_ratio_", "l1_ratio")) if kind == "ElasticNet" else 1.0
-        l1, l2 = 2 * alpha * share, 2 * alpha * (1 - share)
+        share = float(_setting(model, "l1_ratio_", "l1_ratio")) if kind == "ElasticNet" else 1.0
+        l1 = 2 * alpha * share
+        l2 = 2 * alpha * (1 - share)
     elif kind == "LogisticRegression":
         loss, l1, l2 = _logistic(model, mass)
     elif kind in ("PoissonRegressor", "GammaRegressor", "TweedieRegressor"):
         power = {"PoissonRegressor": 1, "GammaRegressor": 2}.get(kind) or model.power
         if getattr(model, "link", "auto") not in ("auto", "log" if power else "identity"):
             raise _unsupported(model, f"with the {model.link} link")
-        loss, l2 = (losses.tweedie(power), alpha) if power else ("squared", 2 * alpha)
+        if power:
+            loss = losses.tweedie(power)
+            l2 = alpha
+        else:
+            l2 = 2 * alpha
     elif kind == "QuantileRegressor":
-        loss, l1 = losses.quantile(model.quantile), alpha
+        loss = losses.quantile(model.quantile)
+        l1 = alpha
     elif kind != "LinearRegression":
         raise _unsupported(model, "model")
     return Foreign(loss, _coefficients(model), model.fit_intercept, _penalty(l1, l2), name.endswith("CV"))
@@ -81,9 +92,11 @@ def from_sklearn(model: Any, mass: float) -> Foreign:
 def _logistic(model: Any, mass: float) -> tuple[Loss | str, float, float]:
     named = getattr(model, "penalty", "deprecated")
     share = {"l2": 0.0, "l1": 1.0}.get(named)
-    share = float(_one(model, "l1_ratio_", "l1_ratio") or 0.0) if share is None else share
-    strength = 0.0 if named in (None, "none") else 1 / (float(_one(model, "C_", "C")) * mass)
-    return "logistic" if len(model.classes_) == 2 else "multinomial", strength * share, strength * (1 - share)
+    if share is None:
+        share = float(_setting(model, "l1_ratio_", "l1_ratio") or 0.0)
+    strength = 0.0 if named in (None, "none") else 1 / (float(_setting(model, "C_", "C")) * mass)
+    loss = "logistic" if len(model.classes_) == 2 else "multinomial"
+    return loss, strength * share, strength * (1 - share)
 
 
 def from_glum(model: Any) -> Foreign:
@@ -95,7 +108,8 @@ def from_glum(model: Any) -> Foreign:
     ]
     if special:
         raise _unsupported(model, f"with {special[0]}")
-    family, link = model.family_instance, model.link_instance
+    family = model.family_instance
+    link = model.link_instance
     loss = _family_loss(
         model,
         type(family).__name__.removesuffix("Distribution"),
@@ -103,10 +117,16 @@ def from_glum(model: Any) -> Foreign:
         getattr(family, "power", None),
         getattr(family, "theta", None),
     )
-    alpha = (
-        model.alpha_ if hasattr(model, "alpha_") else np.ravel(model._alphas)[-1] if model.alpha_search else model.alpha
-    )
-    strength, share = float(alpha or 0.0) * (2 if loss == "squared" else 1), float(_one(model, "l1_ratio_", "l1_ratio"))
+    if hasattr(model, "alpha_"):
+        alpha = model.alpha_
+    elif model.alpha_search:
+        alpha = np.ravel(model._alphas)[-1]
+    else:
+        alpha = model.alpha
+    strength = float(alpha or 0.0)
+    if loss == "squared":  # glum halves the squared error
+        strength *= 2
+    share = float(_setting(model, "l1_ratio_", "l1_ratio"))
     penalty = _penalty(strength * share, strength * (1 - share), standardize=model.scale_predictors)
     return Foreign(loss, _coefficients(model), model.fit_intercept, penalty, hasattr(model, "alpha_"))
 
@@ -130,8 +150,10 @@ def _family_loss(model: Any, family: str, link: str, power: float | None, overdi
 
 def from_statsmodels(result: Any) -> tuple[Foreign, dict[str, Any]]:
     """Also the weights, counts and offset that the model holds. The intercept is left among the columns."""
-    model, values = result.model, np.asarray(result.params, dtype=np.float64)
-    name, options = type(model).__name__, {}
+    model = result.model
+    values = np.asarray(result.params, dtype=np.float64)
+    name = type(model).__name__
+    options = {}
     plain = {
         "OLS": "squared",
         "WLS": "squared",
@@ -155,12 +177,16 @@ def from_statsmodels(result: Any) -> tuple[Foreign, dict[str, Any]]:
     elif name == "QuantReg":
         loss = losses.quantile(result.q)
     elif name == "NegativeBinomial" and model.loglike_method == "nb2":
-        loss, values = losses.negative_binomial(), values[:-1]
+        loss = losses.negative_binomial()
+        values = values[:-1]  # the last is the overdispersion
     elif name in plain:
-        loss, options = plain[name], {"weights": model.weights} if name == "WLS" else {}
+        loss = plain[name]
+        if name == "WLS":
+            options = {"weights": model.weights}
     else:
         raise _unsupported(model, "model")
     options = {role: own for role, own in options.items() if (np.asarray(own) != 1).any()}
-    if offsets := [own for role in ("offset", "exposure") if (own := getattr(model, role, None)) is not None]:
+    offsets = [getattr(model, role) for role in ("offset", "exposure") if getattr(model, role, None) is not None]
+    if offsets:
         options["offset"] = sum(map(np.asarray, offsets))  # statsmodels keeps the logarithm of an exposure
     return Foreign(loss, values.T.ravel(), False), options

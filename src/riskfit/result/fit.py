@@ -1,102 +1,110 @@
-"""A fitted model."""
+"""A fitted model. Pickles refer to `Fit` by this module's name."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from riskfit.data.files.writing import write_frames
 from riskfit.data.pairing import joined
-from riskfit.errors import Diagnostic, RiskfitError, number
-from riskfit.evaluation import learning_curve as estimation
-from riskfit.evaluation.calibration import calibration_curve
-from riskfit.evaluation.learning_curve import RowsNeeded
-from riskfit.evaluation.metrics import measure
-from riskfit.evaluation.regret import Regret
-from riskfit.inference.criteria import hessian_and_scores
-from riskfit.inference.wald import Test
-from riskfit.intervals import Estimate
-from riskfit.learners.fitted import Fitted
-from riskfit.learners.reference import RicherModel
+from riskfit.errors import Diagnostic
 from riskfit.losses.base import Loss
 from riskfit.report import text
-from riskfit.result import new_data, planning, risks
+from riskfit.result import new_data
+from riskfit.result.estimate_methods import EstimateMethods
+from riskfit.result.planning_methods import PlanningMethods
+from riskfit.result.risk_methods import RiskMethods
 from riskfit.runtime import quiet
 from riskfit.saving import format as persistence
+from riskfit.typing import Column, Data, FilePath, Predictors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Metric = str | Callable[[Any, Any], Any] | None
 
+class Fit(EstimateMethods, RiskMethods, PlanningMethods):
+    """A fitted model: how sure its estimates are, how well it will do on new data, and what would improve it.
 
-class Fit:
-    """How sure the estimates are, how well the model will do on new data, and what would make it do better."""
+    Get one from `rf.fit`, `rf.select`, `rf.minimize`, `rf.assess` or `rf.load`. It never changes. A saved or pickled
+    fit holds no rows, so methods that need them work only after `rf.load(path, data=...)`.
 
-    def __init__(self, state: Fitted) -> None:
-        self._state = state
+    Attributes
+    ----------
+    coef : Series
+        The coefficients.
+    n, effective_df
+        The number of rows used, and the degrees of freedom spent.
+    loss, classes
+        The loss, and the outcome's labels if it has any.
+    aic, bic, tic : float
+        Information criteria.
+    hessian, score_cov : DataFrame
+        The two matrices of the sandwich covariance.
+    strength, smoothing, choice, path
+        What tuning chose, and from what.
+    diagnostics : list of Diagnostic
+        What to know before relying on the results.
 
-    @property
-    def coef(self) -> pd.Series:
-        estimator = self._state.coefficients
-        return pd.Series(estimator.values, estimator.index, name="estimate", copy=True)
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+    >>> fit = rf.fit("y ~ x", data)
+    >>> fit.n
+    8
+    >>> fit.coef.round(2).to_dict()
+    {'Intercept': 0.1, 'x': 1.0}
+    """
 
     @property
     def n(self) -> int:
-        """The rows used, with counts."""
+        """The number of rows used, where a row with a count stands for that many."""
         return round(self._state.n)
 
     @property
     def loss(self) -> Loss:
-        """With any setting that was learnt, such as a negative binomial's theta."""
+        """The loss, with any setting that was learnt, such as a negative binomial's theta."""
         return self._state.loss
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
-        """The outcome's labels. Of two, the last is the event."""
+        """The outcome's labels, or None if it has none. Of two, the last is the event."""
         return self._state.design.classes
 
     @property
     def effective_df(self) -> float:
+        """The sum of the leverages. Without a penalty it is the number of coefficients estimated."""
         return self._state.df
 
     @property
-    def aic(self) -> float:
-        return self._state.summary("criteria")["aic"]
-
-    @property
-    def bic(self) -> float:
-        return self._state.summary("criteria")["bic"]
-
-    @property
-    def tic(self) -> float:
-        return self._state.summary("criteria")["tic"]
-
-    @property
     def diagnostics(self) -> list[Diagnostic]:
+        """What to know before relying on the results, such as rows that were dropped."""
         return list(self._state.diagnostics)
 
     @property
     def strength(self) -> float | None:
-        """The penalty's: given, tuned, or equivalent to a ball's radius."""
+        """The penalty's strength: given, tuned, or equivalent to a ball's radius.
+
+        Without a penalty it is that of the model's only `smooth` term, or else None.
+        """
         return self._state.strength
 
     @property
     def smoothing(self) -> dict[str, float]:
-        """The tuned strength of each `smooth` term."""
+        """The tuned strength of each `smooth` term, by name."""
         return dict(self._state.smoothing)
 
     @property
     def choice(self) -> dict[str, Any] | None:
-        """What `rf.select` chose."""
+        """The values that `rf.select` chose, or None for any other fit."""
         return None if self._state.choice is None else dict(self._state.choice)
 
     @property
     def path(self) -> pd.DataFrame | None:
-        """The candidates of a tuned fit. Their `loo` is the score that chose the winner, and so not its risk."""
+        """Each candidate's `df`, `train`, `loo` and `se`, or None if nothing was tuned.
+
+        `loo` is the score that chose the winner, and so flatters it. `risk()` gives the winner's risk.
+        """
         if self._state.path is None:
             return None
         path = self._state.path.copy()
@@ -105,63 +113,48 @@ class Fit:
         )
         return path
 
-    @property
-    def hessian(self) -> pd.DataFrame:
-        """k: the mean Hessian of the loss, with the penalty's."""
-        return self._matrix(0)
-
-    @property
-    def score_cov(self) -> pd.DataFrame:
-        """j: the mean outer product of the rows' scores."""
-        return self._matrix(1)
-
-    @quiet
-    def _matrix(self, which: int) -> pd.DataFrame:
-        estimator = self._state.coefficients
-        aside = estimator.values * 0
-        return pd.DataFrame(
-            hessian_and_scores(self._state.rows().regression.solution)[which] + aside + aside[:, None],
-            estimator.index,
-            estimator.index,
-        )
-
-    @quiet
-    def cov(self, kind: str | None = None, *, lag: int | None = None) -> pd.DataFrame:
-        """The coefficients' covariance: "HC0" to "HC3", "CR0" to "CR3", "EWC", "HAC" or "model"."""
-        return self._state.coefficients.cov(self._state.covariance(kind, lag))
-
-    @quiet
-    def table(self, kind: str | None = None, level: float = 0.95, *, lag: int | None = None) -> pd.DataFrame:
-        """Each coefficient's estimate, se, df, low, high and p.
-
-        After a penalty, `estimate` and `se` are the shrunken coefficient's. The interval and p are for the true one,
-        around a further column, `unshrunk`.
-        """
-        return self._state.inference(kind, lag).table(level)
-
-    @quiet
-    def test(self, term: str | list[str], kind: str | None = None) -> Test:
-        """The joint Wald test that a term, or several, has no effect."""
-        return self._state.inference(kind).test(term)
-
-    @quiet
-    def derive(self, expression: str, level: float = 0.95, kind: str | None = None) -> Estimate:
-        """A smooth function of the coefficients, and its range over their Wald region. `Backticks` quote a name."""
-        return self._state.inference(kind).derive(expression, level)
-
     def predict(
         self,
-        new: Any,
+        new: Data | Predictors,
         interval: str = "mean",
         level: float = 0.95,
         *,
         scale: str = "response",
         unseen: str = "error",
-        offset: Any = None,
+        offset: Column | None = None,
     ) -> pd.DataFrame:
-        """estimate, se, low and high for each row.
+        """Predict for new rows, with intervals.
 
-        The interval is for the "mean", a new "outcome", or a "band" over all rows.
+        Parameters
+        ----------
+        new : table, path or array
+            The rows, in the form that the model was fitted from. They need no outcome.
+        interval : {"mean", "outcome", "band"}, default "mean"
+            An interval for each row's fitted value, for a new outcome, or for all the rows' fitted values at once.
+        level : float, default 0.95
+            The confidence level.
+        scale : {"response", "link"}, default "response"
+            The outcome's scale, or the linear predictor's. An interval for an outcome needs "response".
+        unseen : {"error", "average"}, default "error"
+            For a level that training lacked: raise an error, or use the row-weighted mean of the term's effects.
+        offset : str or array, optional
+            The new rows' offset, if the model was fitted with `offset=`. By default it is read from the same column.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `se`, `low` and `high` for each row, and for each class under a multinomial loss. `se` is always
+            the fitted value's. A row that lacks an input gets NaN, unless the fit imputes.
+
+        Examples
+        --------
+        >>> import riskfit as rf
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+        >>> fit = rf.fit("y ~ x", data)
+        >>> fit.predict({"x": [2.5, 7]}).round(2)
+           estimate    se   low  high
+        0      2.58  0.12  2.24  2.93
+        1      7.06  0.19  6.49  7.63
         """
         source = new_data.new_source(self._state, new, with_outcome=False)
         found = new_data.predictions(
@@ -170,127 +163,127 @@ class Fit:
         return joined(source, [frame for _, frame in found])
 
     @quiet
-    def risk(
-        self,
-        method: str | None = None,
-        metric: Metric = None,
-        level: float = 0.95,
-        *,
-        data: Any = None,
-        new: str | None = None,
-        folds: int | None = None,
-        resamples: int = risks.RESAMPLES,
-        seed: int | None = None,
-        unseen: str = "error",
-        offset: Any = None,
-        weights: Any = None,
-    ) -> Estimate:
-        """The mean loss, or another metric, on new data. `unseen`, `offset` and `weights` go with held-out `data`."""
-        number("level", level, 0, 1)
-        if data is None:
-            return risks.risk(self._state, method, metric, level, new, folds, resamples, seed)
-        if method is not None:
-            raise RiskfitError("Give a method or held-out data, not both.")
-        return measure(
-            new_data.held_out(self._state, data, unseen=unseen, offset=offset, weights=weights),
-            self.loss,
-            metric,
-            level,
-        )
-
-    def optimism(self, method: str | None = None) -> float:
-        """How much the training risk flatters the model."""
-        return self.risk(method).value - self.risk("train").value
-
-    @quiet
-    def calibration(self, bins: int = 10, level: float = 0.95) -> pd.DataFrame:
-        """The calibration curve, from held-out predictions: predicted, observed, low, high and n."""
-        evaluation = self._state.rows("The calibration curve").evaluation
-        return calibration_curve(evaluation.held_out(evaluation.units), self.loss, bins, level)
-
-    @quiet
-    def rows(self) -> pd.DataFrame:
-        """For each row used: loss, loo_loss, loo_prediction, leverage and refitted."""
-        return joined(self._state.rows("rows()").sandwich.bound.rows.source, list(risks.row_frames(self._state)))
-
-    @quiet
-    def write_rows(self, path: str | os.PathLike[str]) -> None:
-        """Write `rows()` to CSV or Parquet, a piece at a time."""
-        write_frames(
-            (
-                frame.set_axis(frame.index.to_flat_index()).reset_index(names="row")
-                for frame in risks.row_frames(self._state)
-            ),
-            path,
-        )
-
-    @quiet
-    def regret(self, reference: Any = None, level: float = 0.95) -> Regret:
-        """Split the risk into its parts. The reference is a richer formula, fit or scikit-learn estimator."""
-        state = self._state
-        if isinstance(reference, Fit):
-            reference = reference._state.rows("A reference")
-        elif not isinstance(reference, str | None) and not hasattr(reference, "get_params"):
-            raise RiskfitError("The reference must be a formula, a fit or a scikit-learn estimator.")
-        error, level = state.summary("estimation"), number("level", level, 0, 1)
-        return Regret(lambda: state.summary("risk"), error, RicherModel(state, reference), level)
-
-    @quiet
-    def learning_curve(self, sizes: Iterable[float] | float | None = None, level: float = 0.95) -> pd.DataFrame:
-        """The risk with other numbers of rows: n, risk, low and high. By default, from half of today's to 16 times."""
-        return planning.learning_curve(self._state, sizes, level)
-
-    @quiet
-    def rows_needed(
-        self,
-        excess: float | None = None,
-        *,
-        risk: float | None = None,
-        slope: float | None = None,
-        beat: Fit | None = None,
-        level: float = 0.95,
-    ) -> RowsNeeded:
-        """The rows at which estimation error falls to `excess`, the risk to `risk`, the expected calibration slope
-        reaches `slope`, or this model starts to `beat` a simpler one."""
-        state, error = self._state, self._state.summary("estimation")
-        if sum(target is not None for target in (excess, risk, slope, beat)) != 1:
-            raise RiskfitError("Give one target: excess=, risk=, slope= or beat=.")
-        if excess is not None:
-            return estimation.rows_for_excess(error, excess, level)
-        if risk is not None:
-            return estimation.rows_for_risk(error, state.summary("risk"), risk, level)
-        if slope is not None:
-            return state.summary("slope").rows(error, slope, level)
-        if not isinstance(beat, Fit):
-            raise RiskfitError("beat= takes the fit of a simpler model.")
-        return planning.rows_to_beat(state, beat._state, level)
-
-    @quiet
     def plot(self, kind: str = "coefficients") -> Figure:
-        """One of: coefficients, effects, risk, path, regret, learning_curve, calibration and influence."""
+        """Draw one view of the fit.
+
+        Parameters
+        ----------
+        kind : str, default "coefficients"
+            One of "coefficients", "effects", "risk", "path" and "learning_curve"; or, with the training rows, "regret",
+            "calibration" and "influence".
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import riskfit as rf
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+        >>> fit = rf.fit("y ~ x", data)
+        >>> figure = fit.plot("coefficients")
+        """
         from riskfit.report import plots
 
         return plots.plot(self, self._state, kind)
 
     @quiet
-    def report(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
-        """Write one HTML file that opens offline. `command` is what the page says reproduces it."""
+    def report(self, path: FilePath, *, command: str | None = None) -> None:
+        """Write the results and their figures as one HTML file that opens offline.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        command : str, optional
+            A command for the page to show as the one that reproduces it. By default it shows the call in Python.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import riskfit as rf
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+        >>> fit = rf.fit("y ~ x", data)
+        >>> with tempfile.TemporaryDirectory() as folder:  # doctest: +SKIP
+        ...     fit.report(f"{folder}/report.html")
+        """
         from riskfit.report import page
 
         page.write(self, self._state, path, command)
 
     @quiet
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
+        """Write the model as JSON, for `rf.load`. The file holds no code and no rows.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. It is written whole or not at all.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import riskfit as rf
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+        >>> fit = rf.fit("y ~ x", data)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fit.save(f"{folder}/model.json")
+        ...     loaded = rf.load(f"{folder}/model.json")
+        >>> loaded.coef.round(2).to_dict()
+        {'Intercept': 0.1, 'x': 1.0}
+        """
         persistence.save(self._state, path)
 
     @quiet
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
-        """The printout as plain data, with None for a number that does not exist."""
+        """The printout as plain data, ready for JSON.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The confidence level.
+
+        Returns
+        -------
+        dict
+            `n`, `coefficients`, `risk` and `diagnostics` among other things, with None for a number that does not
+            exist.
+
+        Examples
+        --------
+        >>> import riskfit as rf
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+        >>> fit = rf.fit("y ~ x", data)
+        >>> round(fit.to_dict()["coefficients"]["x"]["estimate"], 2)
+        1.0
+        """
         return text.as_data(self._state, level)
 
     @quiet
     def summary(self, level: float = 0.95, *, width: int = 100, everything: bool = False) -> str:
-        """The printout. With `everything`, no coefficient is left out to save room."""
+        """The printout: the coefficients, the risks and any diagnostics.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The confidence level.
+        width : int, default 100
+            The number of characters at which sentences wrap.
+        everything : bool, default False
+            Whether to list every coefficient. By default a long table is cut short.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import riskfit as rf
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
+        >>> fit = rf.fit("y ~ x", data)
+        >>> fit.summary().splitlines()[0]
+        'y ~ x'
+        """
         return text.printout(self._state, level, width, everything=everything)
 
     def __repr__(self) -> str:

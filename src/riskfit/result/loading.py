@@ -28,15 +28,18 @@ def load_whole(path: str | os.PathLike[str]) -> Fitted:
 
 def _use(fit: Fit, state: Fitted) -> None:
     design = state.design
-    row, offset = pd.DataFrame([typical_row(design, mid_range(design))]), 0.0 if "offset" in state.roles else None
+    row = pd.DataFrame([typical_row(design, mid_range(design))])
+    offset = 0.0 if "offset" in state.roles else None
     uses: list[Callable[[], object]] = [
         fit.summary,
         fit.to_dict,
         fit.learning_curve,
         lambda: fit.rows_needed(excess=1.0),
         lambda: fit.rows_needed(slope=0.9),
+        lambda: state.winner,
+        lambda: format(fit.regret().estimation),
+        lambda: fit.test(list(design.names[-2:])),
     ]
-    uses += [lambda: state.winner, lambda: format(fit.regret().estimation), lambda: fit.test(list(design.names[-2:]))]
     if len(state.coefficients.theta) <= MOST_TRIED:
         uses += [lambda: fit.predict(row, offset=offset), lambda: fit.predict(row, "outcome", offset=offset)]
     for use in uses:

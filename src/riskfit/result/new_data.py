@@ -26,12 +26,14 @@ UNSEEN = ("error", "average")
 
 
 def new_source(state: Fitted, data: Any, *, with_outcome: bool) -> Source:
-    if state.transform is not None:
-        data = (state.transform(data[0]), data[1]) if with_outcome else state.transform(data)
-    design, apart = state.design, state.winner.model is None
-    if not apart or (
-        not with_outcome and not isinstance(design, ArrayDesign) and not isinstance(data, np.ndarray | list)
-    ):
+    if state.transform is not None and with_outcome:
+        data = (state.transform(data[0]), data[1])
+    elif state.transform is not None:
+        data = state.transform(data)
+    design = state.design
+    has_formula = state.winner.model is not None
+    has_named_columns = not isinstance(design, ArrayDesign) and not isinstance(data, np.ndarray | list)
+    if has_formula or (has_named_columns and not with_outcome):
         return source_of(data, apart=False)
     if with_outcome and not (isinstance(data, tuple) and len(data) == 2):
         raise RiskfitError("This model was fitted from X and y, so its data is the pair (X, y).")
@@ -68,15 +70,14 @@ def predictions(
     also: Sequence[str] = (),
 ) -> Iterator[tuple[Table, pd.DataFrame]]:
     """Each table of the source, with its predictions."""
-    coefficients, interval = state.coefficients, choice("interval", interval, ["mean", "outcome", "band"])
+    coefficients = state.coefficients
+    interval = choice("interval", interval, ["mean", "outcome", "band"])
     if not coefficients.model.loss.predicts:
         raise RiskfitError(
             "A fit from rf.minimize makes no predictions. Use derive() for a function of its parameters."
         )
-    on_link, unseen = (
-        choice("scale", scale, ["response", "link"]) == "link",
-        choice("way to treat unseen levels", unseen, UNSEEN),
-    )
+    on_link = choice("scale", scale, ["response", "link"]) == "link"
+    unseen = choice("way to treat unseen levels", unseen, UNSEEN)
     if interval == "outcome" and on_link:
         raise RiskfitError('An interval for an outcome is on the outcome\'s scale. Use scale="response".')
     request = Request(outcome=None, offset=_offset(state, offset))
@@ -84,26 +85,29 @@ def predictions(
         in_memory(source, "A band, or an offset given as an array, needs the new rows in memory.")
     noise = state.summary("noise") if interval == "outcome" else None
     predictor = Predictions(state.inference(), number("level", level, 0, 1), on_link, noise)
+    columns = [*coefficients.design.columns_read, *also]
+    if isinstance(request.offset, str):
+        columns.append(request.offset)
     warned = False
-    for table in source.tables(
-        [*coefficients.design.columns_read, *also, *[request.offset] * isinstance(request.offset, str)]
-    ):
+    for table in source.tables(columns):
         with np.errstate(all="ignore"):
             bound = bind(coefficients.design, MemorySource(table, source.notes), request, learn=False, unseen=unseen)
             frame = predictor.frame(bound, band=interval == "band", seed=state.winner.seed)
         frame.attrs["diagnostics"] = list(bound.diagnostics)
-        for diagnostic in () if warned else bound.diagnostics:
-            warnings.warn(diagnostic.message, RiskfitWarning, stacklevel=4)
-            warned = True
+        if not warned:
+            for diagnostic in bound.diagnostics:
+                warnings.warn(diagnostic.message, RiskfitWarning, stacklevel=4)
+                warned = True
         yield table, frame
 
 
 def held_out(state: Fitted, data: Any, *, unseen: str, offset: Any, weights: Any) -> HeldOut:
     """Weights, counts, clusters and times that were columns in training are read from the new data, if it has them."""
-    coefficients, source = state.coefficients, new_source(state, data, with_outcome=True)
+    coefficients = state.coefficients
+    source = new_source(state, data, with_outcome=True)
     named = {role: name for role, name in state.roles.items() if role in ("weights", "counts") and name in source.head}
     if "counts" in state.roles and "counts" not in named and state.roles["counts"] != "(counts)":
-        source.head[state.roles["counts"]]
+        source.head[state.roles["counts"]]  # raises the error that names the missing column
     request = Request(
         coefficients.model.loss.outcome,
         named.get("weights") if weights is None else weights,

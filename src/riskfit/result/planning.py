@@ -31,10 +31,12 @@ def _default_sizes(fitted: Fitted) -> list[float]:
 
 def learning_curve(fitted: Fitted, sizes: Iterable[float] | float | None, level: float) -> pd.DataFrame:
     """By the formula, but from subsamples where there are too few rows for it."""
-    risk, error = fitted.summary("risk"), fitted.summary("estimation")
+    risk = fitted.summary("risk")
+    error = fitted.summary("estimation")
     sizes = _default_sizes(fitted) if sizes is None else sizes
     curve = forecast(list(sizes) if isinstance(sizes, Iterable) else [sizes], risk, error, level)
-    for at in np.flatnonzero(curve["n"] < min(NEARLY_ALL * round(fitted.n), FORMULA_FROM * error.df)):
+    subsample_below = min(NEARLY_ALL * round(fitted.n), FORMULA_FROM * error.df)
+    for at in np.flatnonzero(curve["n"] < subsample_below):
         evaluation = fitted.rows("The risk with fewer rows").evaluation
         curve.loc[at, ["risk", "low", "high"]] = subsampled(evaluation, int(curve["n"][at]), risk, level)
     return curve

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,10 +14,11 @@ from riskfit.evaluation.resampling import bootstrap_optimism
 from riskfit.intervals import Estimate
 from riskfit.learners.fitted import Fitted
 from riskfit.learners.row_results import row_results
+from riskfit.typing import Metric
 
 CLOSED_FORMS = ("train", "trace", "cp", "gcv")
 METHODS = (*CLOSED_FORMS, "loo", "loo_exact", "cv", "bootstrap", "nested")
-RESAMPLES = 200
+RESAMPLES = 200  # of the bootstrap. Each is a refit, so this trades Monte Carlo error against time
 
 
 def default_method(state: Fitted) -> str:
@@ -28,17 +28,15 @@ def default_method(state: Fitted) -> str:
 def risk(
     state: Fitted,
     method: str | None,
-    metric: Any,
+    metric: Metric | None,
     level: float,
     new: str | None,
     folds: int | None,
     resamples: int,
     seed: int | None,
 ) -> Estimate:
-    method, loss = (
-        default_method(state) if method is None else choice("method", method, METHODS),
-        state.loss,
-    )
+    method = default_method(state) if method is None else choice("method", method, METHODS)
+    loss = state.loss
     if state.tuned and method in ("loo", "loo_exact"):
         raise RiskfitError(
             "This fit was chosen for its leave-one-out score, so that score flatters it. risk() gives the risk of the "
@@ -48,17 +46,15 @@ def risk(
         return Estimate(state.summary(method))
     if method in CLOSED_FORMS[1:]:
         raise RiskfitError(f'"{method}" corrects the fitted loss alone. For a metric, use the default method.')
-    own_units = new is None or new == {"period": "time"}.get(state.new, state.new)
-    if (
-        method == default_method(state)
-        and metric is None
-        and own_units
-        and (method == "loo" or (folds, seed) == (None, None))
-    ):
+    own_unit = "time" if state.new == "period" else state.new
+    default_folds = method == "loo" or (folds is None and seed is None)
+    if method == default_method(state) and metric is None and new in (None, own_unit) and default_folds:
         return state.summary("risk").at(level)
     evaluation = state.rows("This risk").evaluation
-    learner, units = evaluation.learner, evaluation.units_for(new)
-    training, seed = HeldOut([learner.predictor]), evaluation.seed if seed is None else whole("seed", seed, 0, 2**63)
+    learner = evaluation.learner
+    units = evaluation.units_for(new)
+    training = HeldOut([learner.predictor])
+    seed = evaluation.seed if seed is None else whole("seed", seed, 0, 2**63)
 
     def value(held: HeldOut) -> float:
         return measure(held, loss, metric, level).value
@@ -71,21 +67,27 @@ def risk(
     if method in ("cv", "nested"):
         folds = None if folds is None else whole("folds", folds, 2, 10_000)
         return measure(evaluation.folded(units, folds, seed), loss, metric, level)
-    return measure(evaluation.held_out(units) if method == "loo" else evaluation.exact(units), loss, metric, level)
+    if method == "loo":
+        return measure(evaluation.held_out(units), loss, metric, level)
+    return measure(evaluation.exact(units), loss, metric, level)
 
 
 def row_frames(state: Fitted) -> Iterator[pd.DataFrame]:
     """The per-row results, a table of the source at a time."""
     rows = state.rows("rows()")
-    raw, classes = rows.regression.rows.data, state.coefficients.classes
+    raw = rows.regression.rows.data
+    classes = state.coefficients.classes
     if not state.loss.predicts:
         predictions = []
+    elif len(classes):
+        predictions = [f"loo_prediction[{label}]" for label in classes]
     else:
-        predictions = [f"loo_prediction[{label}]" for label in classes] or ["loo_prediction"]
+        predictions = ["loo_prediction"]
 
     results = row_results(rows.sandwich, rows.evaluation)
     for part in raw.by_table():
-        if (found := part.sum(results)) is None:
+        found = part.sum(results)
+        if found is None:
             continue
         position, count, *values = np.concatenate(found).T
         starts = np.flatnonzero(np.r_[True, position[1:] != position[:-1]])
@@ -99,5 +101,6 @@ def row_frames(state: Fitted) -> Iterator[pd.DataFrame]:
             "leverage": leverage,
             "refitted": refitted > 0,
         }
-        labels, at = rows.regression.rows.table.labels, position[starts].astype(np.int64)
+        labels = rows.regression.rows.table.labels
+        at = position[starts].astype(np.int64)
         yield pd.DataFrame(columns, at if labels is None else labels[at])

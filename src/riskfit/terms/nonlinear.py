@@ -19,7 +19,13 @@ from riskfit.expressions.evaluation import check
 from riskfit.terms.design import Design, Encoded
 from riskfit.terms.grammar import split
 
+# Each row has a matrix of second derivatives, so the work grows with the square of this.
 MOST_PARAMETERS = 100
+
+# The second derivatives in one block of rows. Small blocks spare memory, and large ones spare calls.
+BLOCK_ENTRIES = 2**20
+FEWEST_BLOCK_ROWS = 128
+MOST_BLOCK_ROWS = 32768
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,28 @@ class Nonlinear:
 
 
 def nonlinear(formula: str, /, **start: float) -> Nonlinear:
-    """A model such as "rate ~ vmax * conc / (k + conc)", with a starting value for each parameter."""
+    """A model whose prediction is any smooth expression in columns and named parameters.
+
+    Parameters
+    ----------
+    formula : str
+        Such as "rate ~ vmax * conc / (k + conc)". The right side is arithmetic, and not a list of terms.
+    **start : float
+        The starting value of each parameter, of which there may be 1 to 100. Every other name is a column.
+
+    Returns
+    -------
+    Nonlinear
+        A model for `rf.fit` or `rf.compare`. It needs a smooth loss with one output, and takes no penalty.
+
+    Examples
+    --------
+    >>> import riskfit as rf
+    >>> data = {"conc": [1, 2, 4, 8, 16, 32], "rate": [3.4, 4.9, 6.8, 7.9, 9.0, 9.3]}
+    >>> model = rf.nonlinear("rate ~ vmax * conc / (k + conc)", vmax=10, k=1)
+    >>> rf.fit(model, data).coef.round(2).to_dict()
+    {'vmax': 9.96, 'k': 1.97}
+    """
     if not isinstance(formula, str) or not 0 < len(start) <= MOST_PARAMETERS:
         raise RiskfitError(
             f"nonlinear takes a formula and starts for 1 to {MOST_PARAMETERS} parameters: "
@@ -88,7 +115,7 @@ class ColumnsDesign(Design):
         return Encoded(DenseMatrix(np.reshape(columns, (len(columns), len(table))).T))
 
     def block_rows(self, table: Table) -> int:
-        return int(np.clip(2**20 // len(self.parameters) ** 2, 128, 32768))
+        return int(np.clip(BLOCK_ENTRIES // len(self.parameters) ** 2, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS))
 
     def own_json(self) -> dict[str, Any]:
         curve = None if self.curve is None else expressions.render(self.curve, exact=True)
