@@ -227,8 +227,8 @@ def l1_ball(radius: float, *, standardize: bool = True, free: Free = ()) -> Pena
     --------
     >>> import riskfit as rf
     >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
-    >>> rf.fit("y ~ x", data, penalty=rf.l1_ball(0.6, standardize=False)).coef.round(2).to_dict()
-    {'Intercept': 1.88, 'x': 0.6}
+    >>> rf.fit("y ~ x", data, penalty=rf.l1_ball(0.6, standardize=False)).coef.round(3).to_dict()
+    {'Intercept': 1.875, 'x': 0.6}
     """
     return _penalty("l1_ball", 1.0, None, standardize, free, "min", number("The radius", radius, 0))
 
@@ -255,8 +255,8 @@ def l2_ball(radius: float, *, standardize: bool = True, free: Free = ()) -> Pena
     --------
     >>> import riskfit as rf
     >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.2, 1.9, 3.3, 3.8, 5.4, 5.9, 6.8, 8.3]}
-    >>> rf.fit("y ~ x", data, penalty=rf.l2_ball(0.6, standardize=False)).coef.round(2).to_dict()
-    {'Intercept': 1.88, 'x': 0.6}
+    >>> rf.fit("y ~ x", data, penalty=rf.l2_ball(0.6, standardize=False)).coef.round(3).to_dict()
+    {'Intercept': 1.875, 'x': 0.6}
     """
     return _penalty("l2_ball", 0.0, None, standardize, free, "min", number("The radius", radius, 0))
 
