@@ -47,7 +47,12 @@ MISTAKES = {
             "np.cumsum(own[latest_first], axis=0)",
             "np.cumsum(own[latest_first], axis=0) - own[latest_first]",
         ),
-        ("blocks ignore the lag", "standard_errors", "default_lag(times) if lag is None else lag", "default_lag(times)"),
+        (
+            "blocks ignore the lag",
+            "standard_errors",
+            "default_lag(times) if lag is None else lag",
+            "default_lag(times)",
+        ),
         ("a fold's search keeps all the blocks", "time", "if not problem.partial:", "if True:"),
     ],
     "intervals.py": [
@@ -86,7 +91,12 @@ MISTAKES = {
         ("scores in time forget weights", "standard_errors", "times(piece.mass, local.slope)", "local.slope"),
     ],
     "inference/prediction.py": [
-        ("a band has normal tails", "standard_errors", "largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)", "pass"),
+        (
+            "a band has normal tails",
+            "standard_errors",
+            "largest /= np.sqrt(rng.chisquare(df, BAND_DRAWS) / df)",
+            "pass",
+        ),
         ("a band is one-sided", "inference", "np.abs(directions @ own)", "(directions @ own)"),
         (
             "no Bonferroni in a band",
@@ -96,7 +106,12 @@ MISTAKES = {
         ),
         ("no Bonferroni in a prediction", "intervals", "critical(self.wald.level(self.level),", "critical(self.level,"),
         ("a prediction's se stays on the link scale", "against_r", "se * link.derivative(eta)", "se"),
-        ("a class's interval is not rescaled", "standard_errors", "reach /= np.maximum(shares * (1 - shares), 1e-300)", "pass"),
+        (
+            "a class's interval is not rescaled",
+            "standard_errors",
+            "reach /= np.maximum(shares * (1 - shares), 1e-300)",
+            "pass",
+        ),
         (
             "an interval may miss the shrunken prediction",
             "intervals",
@@ -112,8 +127,18 @@ MISTAKES = {
             "        if units is None:\n            drawn",
             "        if True:\n            drawn",
         ),
-        ("the bootstrap forgets counts", "standard_errors", "counts / counts.sum()", "np.full(len(counts), 1 / len(counts))"),
-        ("folds ignore the seed", "standard_errors", "uniform(block.index // folds, seed)", "uniform(block.index // folds, 0)"),
+        (
+            "the bootstrap forgets counts",
+            "standard_errors",
+            "counts / counts.sum()",
+            "np.full(len(counts), 1 / len(counts))",
+        ),
+        (
+            "folds ignore the seed",
+            "standard_errors",
+            "uniform(block.index // folds, seed)",
+            "uniform(block.index // folds, 0)",
+        ),
     ],
     "learners/regression.py": [
         ("folds have no pair variance", "standard_errors", "pair_variance=pairs)", "pair_variance=0.0)"),
@@ -121,7 +146,12 @@ MISTAKES = {
     ],
     "inference/criteria.py": [
         ("AIC forgets weights", "against_r", "np.log(block.weight) / 2", "0 * block.weight"),
-        ("TIC omits the noise's parameter", "standard_errors", "likelihood.per_loss + likelihood.extra", "likelihood.per_loss"),
+        (
+            "TIC omits the noise's parameter",
+            "standard_errors",
+            "likelihood.per_loss + likelihood.extra",
+            "likelihood.per_loss",
+        ),
         ("BIC counts one row fewer", "against_r", "np.log(n)", "np.log(n - 1)"),
         ("j forgets weights", "standard_errors", "times(block.weight, local.slope)", "local.slope"),
         ("k omits the penalty", "penalties", "problem.in_columns.penalised(hessian)", "hessian"),

@@ -225,7 +225,8 @@ def test_a_workbook_parses_only_its_text():
     close(frame.price, [1.234, 2.345, 3, 0.8], 1e-15)
     close(frame.dose, [1.5, 2, np.nan, 1.25])
     assert frame.zip.tolist() == ["00501", "10001", "10001", "9"]
-    assert rf.read("book.xlsx", na=[3]).price.isna().sum() == 1
+    for na in ([3], np.int64(3)):
+        assert rf.read("book.xlsx", na=na).price.isna().sum() == 1
 
 
 def test_merged_cells():
@@ -283,6 +284,8 @@ def test_r_files():
     assert list(rf.fit("y ~ arm", FORMATS / "kinds.rds").coef.index) == ["Intercept", "arm[T.drug]"]
     assert rf.read(FORMATS / "two.rda", sheet="cars").index[0] == "Mazda RX4"
     is_refused(FORMATS / "two.rda", "d, cars.*--sheet")
+    with refused("Unknown data frame 0"):
+        rf.read(FORMATS / "two.rda", sheet=0)
     assert frame.sex[0] == "M"
     is_refused(FORMATS / "twice.rds", "more than one column named 'y'")
     is_refused(FORMATS / "vector.rds", "no data frame")

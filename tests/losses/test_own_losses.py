@@ -123,9 +123,6 @@ class Lifetime(rf.Loss):
     def margins(self, y, moves, limit):
         return np.column_stack([moves[:, 0], -moves[:, 0] * y[:, 1]])
 
-    def row_metrics(self):
-        return {}
-
 
 def test_an_outcome_may_have_two_columns(tmp_path):
     data = DATA.assign(time=DATA.amount.clip(upper=1.5), ended=1 * (DATA.amount < 1.5))[:80]
@@ -135,3 +132,6 @@ def test_an_outcome_may_have_two_columns(tmp_path):
     assert fit.risk().value == pytest.approx(left_out_losses(formula, data, loss=Lifetime()).mean(), rel=0.01)
     fit.save(tmp_path / "model.json")
     assert str(rf.load(tmp_path / "model.json", data)) == str(fit)
+    close(fit.predict(data[["x"]]).estimate, X @ fit.coef)
+    with refused("no meaning"):
+        fit.risk(metric="mse")

@@ -60,7 +60,7 @@ def hessian_and_scores(solution: Solution) -> tuple[Array, Array]:
 
     def sums(block: Block) -> tuple[Array, Array]:
         local = solution.local(solution.working(block))
-        second_order = model.bending(local, solution.theta)
+        second_order = model.second_order(local, solution.theta)
         if model.linear:
             local = replace(local, jacobian=block.X)
         hessian = local.total_curvature() + (0 if second_order is None else second_order)

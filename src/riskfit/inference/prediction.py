@@ -86,7 +86,7 @@ class _Means:
 
     def local(self, raw: Block) -> Local:
         coefficients = self.wald.coefficients
-        return coefficients.model.local(coefficients.working(raw), coefficients.theta)
+        return coefficients.model.local_without_loss(coefficients.working(raw), coefficients.theta)
 
     def _derivatives(self, local: Local) -> Array | None:
         """With several outputs, the derivatives in them of each thing that is predicted."""

@@ -228,7 +228,7 @@ class Loss(ABC):
             metrics["deviance"] = RowMetric(lambda y, eta: factor * self.value(y, eta))
         if self.outcome.is_binary:
             metrics["error"] = RowMetric(lambda y, eta: ((eta > 0) != y) * 1.0, 1.0)
-        if not self.outcome.is_class:
+        if not self.outcome.is_class and self.outcome.function is None:
             metrics["mse"] = RowMetric(lambda y, eta: np.square(y - mean(eta)))
             metrics["mae"] = RowMetric(lambda y, eta: np.abs(y - mean(eta)))
         return metrics

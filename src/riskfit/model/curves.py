@@ -42,9 +42,9 @@ class CurveModel(Model):
     def eta_each(self, block: Block, thetas: Array) -> Array:
         return self.eta(block, thetas.T)
 
-    def local(self, block: Block, theta: Array) -> Local:
+    def linearised(self, block: Block, theta: Array) -> tuple[DenseMatrix, Array]:
         value, gradient, _ = self._jet(block, theta, second=False)
-        return self._local(block, DenseMatrix(np.ascontiguousarray(gradient).T), with_offset(block, value))
+        return DenseMatrix(np.ascontiguousarray(gradient).T), with_offset(block, value)
 
-    def bending(self, local: Local, theta: Array) -> Array:
+    def second_order(self, local: Local, theta: Array) -> Array:
         return self._jet(local.block, theta, second=True).second @ times(local.block.mass, local.gradient)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from riskfit.data.blocks import Block
+from riskfit.data.matrix import Matrix
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
 from riskfit.solvers.local import ClassLocal, Local, VectorLocal
@@ -51,21 +51,30 @@ class Model:
             return with_offset(block, np.vecdot(thetas.reshape(len(block), self.outputs, -1), design[:, None]))
         return with_offset(block, np.vecdot(thetas, design))
 
+    def linearised(self, block: Block, theta: Array) -> tuple[Matrix, Array]:
+        """η's Jacobian in θ, and η."""
+        return block.X, self.eta(block, theta)
+
     def local(self, block: Block, theta: Array) -> Local:
-        return self._local(block, block.X, self.eta(block, theta))
-
-    def _local(self, block: Block, jacobian: Any, eta: Array) -> Local:
+        jacobian, eta = self.linearised(block, theta)
         value, gradient, curvature = self.loss.expand(block.y, self.loss.at_limit(eta, block.limit))
-        kind: type[Local]
-        if self.loss.is_symmetric:
-            kind = ClassLocal
-        elif self.is_vector:
-            kind = VectorLocal
-        else:
-            kind = Local
-        return kind(block, jacobian, eta, value, gradient if block.score is None else block.score, curvature)
+        if block.score is not None:
+            gradient = block.score
+        return self._local_class(block, jacobian, eta, value, gradient, curvature)
 
-    def bending(self, local: Local, theta: Array) -> Array | None:
+    def local_without_loss(self, block: Block, theta: Array) -> Local:
+        """For new rows, which have no outcome."""
+        jacobian, eta = self.linearised(block, theta)
+        unknown = np.empty(0)
+        return self._local_class(block, jacobian, eta, unknown, unknown, unknown)
+
+    @property
+    def _local_class(self) -> type[Local]:
+        if self.loss.is_symmetric:
+            return ClassLocal
+        return VectorLocal if self.is_vector else Local
+
+    def second_order(self, local: Local, theta: Array) -> Array | None:
         """What the Hessian has beyond the Gauss-Newton curvature."""
         return None
 

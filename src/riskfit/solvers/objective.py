@@ -29,7 +29,7 @@ class Sums(NamedTuple):
     loss: float  # without the penalty, as are the gradient and the Hessian
     gradient: Array
     curvature: Any  # the Gauss-Newton part of the Hessian, if asked for
-    bending: Any  # the rest, if there is any
+    second_order: Any  # the rest, if there is any
     squared_gradient: float
     absolute_curvature: float
     squared_eta: float
@@ -42,7 +42,7 @@ class Sums(NamedTuple):
 
     @property
     def hessian(self) -> Any:
-        return self.curvature if self.bending is None else self.curvature + self.bending
+        return self.curvature if self.second_order is None else self.curvature + self.second_order
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class Objective:
 
     def measure(self, block: Block, ask: Ask) -> Sums:
         local = self.model.local(block, ask.theta)
-        curvature = bending = reach = None
+        curvature = second_order = reach = None
         if ask.hessian and self.model.quadratic:
             curvature = 2 * block.X.gram(block.mass)
         elif ask.hessian:
-            curvature, bending = local.total_curvature(), self.model.bending(local, ask.theta)
+            curvature, second_order = local.total_curvature(), self.model.second_order(local, ask.theta)
         if ask.probe is not None:
             reach = Span.of(np.abs(local.projected(ask.probe[:, None])))
         squared_gradient, absolute_curvature, squared_eta = local.sizes()
@@ -74,7 +74,7 @@ class Objective:
             squared_eta += absolute_curvature
         loss = block.total(local.value)
         gradient = local.total_gradient()
-        return Sums(loss, gradient, curvature, bending, squared_gradient, absolute_curvature, squared_eta, reach)
+        return Sums(loss, gradient, curvature, second_order, squared_gradient, absolute_curvature, squared_eta, reach)
 
     def sums(self, ask: Ask) -> Sums:
         if self.expansion is None or ask.probe is not None:

@@ -63,7 +63,7 @@ class Spline(Basis):
 
 @dataclass(frozen=True, eq=False)
 class Smooth(Spline):
-    """A straight line, then curves whose squared coefficients add up to the integral of the squared bend."""
+    """A straight line, then curves whose squared coefficients add up to the integral of the squared curvature."""
 
     kind = "smooth"
     functions = ("smooth",)
@@ -76,7 +76,7 @@ class Smooth(Spline):
         knots = np.unique(quantile_knots(self, rows, self.df))
         knots = knots[np.r_[True, np.diff(knots) > 1e-4 * np.ptp(knots)]] if len(knots) > 2 else knots
         natural, places = _natural(knots), (knots - knots[0]) / np.ptp(knots)
-        # The bend is piecewise linear, so two Gauss points to a piece integrate its square exactly.
+        # The curvature is piecewise linear, so two Gauss points to a piece integrate its square exactly.
         half = np.diff(places) / 2
         points = (places[:-1] + half + np.outer([-1, 1], half) / np.sqrt(3)).ravel()
         bends = _b_splines(knots, natural)(points, 2) * np.sqrt(np.tile(half, 2))[:, None]
