@@ -8,13 +8,18 @@ from riskfit.inference.row_influence import MANY_ROWS
 from riskfit.intervals import TAIL, MeanEstimate, shrunken_skewness, tail_of
 from riskfit.linalg import Array
 
+# A smaller ratio of QR pivots, or a leverage this near 1, would lose too many digits. Such a sample is fitted singly.
+SINGULAR_TOLERANCE = 1e-7
+
 
 def least_squares(X: Array, y: Array) -> tuple[Array, Array, dict[str, Array]]:
     """For samples × rows × columns: which samples are regular, their coefficients, and their risk estimates."""
     _, n, p = X.shape
     basis, triangle = np.linalg.qr(X)
-    pivots, leverage = np.abs(np.einsum("sii->si", triangle)), np.vecdot(basis, basis)
-    regular = (pivots.min(axis=1) > 1e-7 * pivots.max(axis=1)) & (leverage.max(axis=1) < 1 - 1e-7)
+    pivots = np.abs(np.einsum("sii->si", triangle))
+    leverage = np.vecdot(basis, basis)
+    full_rank = pivots.min(axis=1) > SINGULAR_TOLERANCE * pivots.max(axis=1)
+    regular = full_rank & (leverage.max(axis=1) < 1 - SINGULAR_TOLERANCE)
     triangle[~regular] = np.eye(p)
     projections = basis.mT @ y[:, :, None]
     residual = y - (basis @ projections)[:, :, 0]
@@ -25,16 +30,17 @@ def least_squares(X: Array, y: Array) -> tuple[Array, Array, dict[str, Array]]:
     pairs = np.maximum(np.square(products).sum(axis=(1, 2)) - np.square(influence * leverage).sum(axis=1), 0) / n**2
     loo = losses.mean(axis=1)
     centred = losses - loo[:, None]
-    second, third, fourth = (
-        np.vecdot(left, right) / n for left, right in ((centred, centred), (centred**2, centred), (centred**2,) * 2)
-    )
+    centred_squares = centred**2
+    second = np.vecdot(centred, centred) / n
+    third = np.vecdot(centred_squares, centred) / n
+    fourth = np.vecdot(centred_squares, centred_squares) / n
     skewness = shrunken_skewness(third / second**1.5, n)
-    spread = MeanEstimate(loo, np.sqrt(second / (n - 1) + pairs), skewness, fourth / second**2, n, 0.0)
+    estimate = MeanEstimate(loo, np.sqrt(second / (n - 1) + pairs), skewness, fourth / second**2, n, 0.0)
     if n > TAIL:
         ordered = np.partition(losses, [0, -TAIL - 1], axis=1)
         index, scale = tail_of(ordered[:, -TAIL - 1 :] - ordered[:, :1], n)
-        spread = spread._replace(tail_index=index, tail_scale=scale)
-    low, high = spread.ends(0.95)
+        estimate = estimate._replace(tail_index=index, tail_scale=scale)
+    low, high = estimate.ends(0.95)
     train = squares.mean(axis=1)
     risks = {
         "train": train,
@@ -42,6 +48,6 @@ def least_squares(X: Array, y: Array) -> tuple[Array, Array, dict[str, Array]]:
         "loo": loo,
         "loo_low": low,
         "loo_high": high,
+        "estimated_estimation": np.vecdot(losses, leverage) / n,
     }
-    risks["estimated_estimation"] = np.vecdot(losses, leverage) / n
     return regular, np.linalg.solve(triangle, projections)[:, :, 0], risks

@@ -1,4 +1,7 @@
-"""One simulation, table and figure for each idea of the theory."""
+"""One simulation, table and figure for each idea of the theory.
+
+A lesson's docstring is printed as its moral, and its first line in the list of lessons.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,30 @@ from riskfit.report import text
 from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, label, panels
 from riskfit.runtime import quiet
 
+HISTOGRAM_QUANTILES = (0.002, 0.998)  # the range that is drawn, so that a few extreme runs do not squeeze the rest
+MOST_LOGISTIC_REPS = 300  # logistic fits cannot be batched, so this trades Monte Carlo error for time
+
 
 @dataclass(frozen=True, repr=False)
 class Lesson:
+    """What `lesson` returns. Printing it gives the moral and the table, and a notebook shows the figure.
+
+    Attributes
+    ----------
+    moral : str
+        The idea, in a few sentences.
+    table : pandas.DataFrame
+        The simulated quantities, with Monte Carlo errors.
+    figure : matplotlib.figure.Figure
+        The idea, drawn.
+
+    Examples
+    --------
+    >>> from riskfit import lab
+    >>> lab.lesson("df", reps=2).table.columns.tolist()
+    ['covariance', 'mc_error', 'leverages']
+    """
+
     moral: str
     table: pd.DataFrame
     figure: Figure
@@ -43,16 +67,18 @@ def _means(columns: dict[str, Any]) -> pd.DataFrame:
 
 def _swept(found: Study, names: list[str]) -> pd.DataFrame:
     summary = found.summary()
-    return pd.DataFrame(
-        {label: summary[name, part] for name in names for label, part in ((name, "mean"), (f"{name} ±", "mc_error"))}
-    )
+    columns = {}
+    for name in names:
+        columns[name] = summary[name, "mean"]
+        columns[f"{name} ±"] = summary[name, "mc_error"]
+    return pd.DataFrame(columns)
 
 
 def _histogram(axes: Any, values: Any, colour: str, name: str, *, mean: bool = True) -> None:
     axes.hist(
         values,
         50,
-        range=tuple(np.quantile(values, [0.002, 0.998])),
+        range=tuple(np.quantile(values, HISTOGRAM_QUANTILES)),
         density=True,
         color=colour,
         alpha=0.45,
@@ -71,7 +97,8 @@ def toy(noise: str, seed: int, n: int = 20, reps: int = 20_000) -> Taught:
     world = worlds.toy(noise=noise)
     runs = study(world, "y ~ 1", n, reps, seed).runs
     figure, (curves, deviations, laws) = panels(3)
-    theta, rng = np.linspace(6, 8, 101), np.random.default_rng(seed)
+    theta = np.linspace(6, 8, 101)
+    rng = np.random.default_rng(seed)
     true = 1 + (theta - 7) ** 2
     for at in range(12):
         own = np.square(world.sample(n, rng)["y"].to_numpy()[:, None] - theta).mean(axis=0)
@@ -97,8 +124,9 @@ def toy(noise: str, seed: int, n: int = 20, reps: int = 20_000) -> Taught:
         "true risk": runs["true"],
         "optimism": runs["generalization"],
         "leave-one-out": runs["loo"],
+        "deviation at the best θ": runs["lln"],
     }
-    return _means(quantities | {"deviation at the best θ": runs["lln"]}), figure
+    return _means(quantities), figure
 
 
 def sandwich(noise: str, seed: int, n: int = 100, reps: int = 5000) -> Taught:
@@ -119,9 +147,9 @@ def sandwich(noise: str, seed: int, n: int = 100, reps: int = 5000) -> Taught:
     for (name, width), colour in zip(widths.items(), COLOURS, strict=False):
         axes.plot(grid, normal_density((grid - 1) / width) / width, color=colour, label=name)
     label(axes, f"A slope over {reps:,} samples of {n} rows", "estimate", "density")
-    rows = {"simulated": (slopes.std(), slopes.std() / np.sqrt(2 * reps))} | {
-        name: (width, np.nan) for name, width in widths.items()
-    }
+    rows = {"simulated": (slopes.std(), slopes.std() / np.sqrt(2 * reps))}
+    for name, width in widths.items():
+        rows[name] = (width, np.nan)
     return pd.DataFrame(rows, ["sd", "mc_error"]).T.rename_axis("source"), figure
 
 
@@ -133,9 +161,10 @@ def rates(noise: str, seed: int, n: int = 25, reps: int = 1000) -> Taught:
     found = study(worlds.linear(3, noise=noise), "y ~ .", [n * 2**at for at in range(6)], reps, seed)
     table = _swept(found, ["estimation"]).assign(**{"sd of a slope": found.runs.groupby("n")["x1"].std()})
     figure, (axes,) = panels()
-    for name, theory, colour in (("sd of a slope", table.index**-0.5, BLUE), ("estimation", 4 / table.index, ORANGE)):
-        axes.loglog(table.index, table[name], "o", color=colour, label=name.replace("estimation", "estimation error"))
-        axes.loglog(table.index, theory, color=colour, linewidth=1, label="1/√n" if colour == BLUE else "p/n")
+    axes.loglog(table.index, table["sd of a slope"], "o", color=BLUE, label="sd of a slope")
+    axes.loglog(table.index, table.index**-0.5, color=BLUE, linewidth=1, label="1/√n")
+    axes.loglog(table.index, table["estimation"], "o", color=ORANGE, label="estimation error")
+    axes.loglog(table.index, 4 / table.index, color=ORANGE, linewidth=1, label="p/n")
     axes.set_xticks(table.index, [*map(str, table.index)])
     axes.minorticks_off()
     label(axes, "Errors against the number of rows", "n")
@@ -155,18 +184,18 @@ def criteria(noise: str, seed: int, n: int = 200, reps: int = 2000) -> Taught:
     }
     rows = {}
     for name, world in cases.items():
-        runs = study(world, "y ~ .", n, reps if world.loss == "squared" else min(reps, 300), seed).runs
+        if world.loss == "squared":
+            runs = study(world, "y ~ .", n, reps, seed).runs
+            counted = 6 * runs["train"].mean() / (n - 3)  # Cp's 2pσ²/n, with p = 3
+        else:
+            runs = study(world, "y ~ .", n, min(reps, MOST_LOGISTIC_REPS), seed).runs
+            counted = 3 / n  # AIC's p/n
         # The best fit's own deviation has mean 0, so taking it away leaves the mean and removes most of the noise.
-        optimism, counted = (
-            runs["generalization"] + runs["lln"],
-            6 * runs["train"].mean() / (n - 3) if world.loss == "squared" else 3 / n,
-        )
+        optimism = runs["generalization"] + runs["lln"]
         rows[name] = (optimism.mean(), optimism.sem(), (runs["trace"] - runs["train"]).mean(), counted)
     table = pd.DataFrame(rows, ["true optimism", "mc_error", "trace", "by counting"]).T.rename_axis("case")
     figure, (axes,) = panels()
-    for at, (name, colour) in enumerate(
-        zip(["true optimism", "trace", "by counting"], (GREY, BLUE, ORANGE), strict=True)
-    ):
+    for at, (name, colour) in enumerate([("true optimism", GREY), ("trace", BLUE), ("by counting", ORANGE)]):
         axes.bar(np.arange(3) + 0.27 * (at - 1), table[name], 0.25, color=colour, label=name)
     axes.set_xticks(range(3), table.index)
     label(axes, "Optimism, and two estimates of it")
@@ -178,7 +207,8 @@ def df(noise: str, seed: int, n: int = 40, reps: int = 300) -> Taught:
 
     Σ Cov(y, fitted y)/σ² says how far the fit follows its own noise. For ridge it equals the sum of the leverages.
     """
-    rng, rows = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    rows = {}
     X = rng.standard_normal((n, max(2, n // 4)))
     errors = worlds.NOISES[choice("noise law", noise, worlds.NOISES)](rng, reps * n).reshape(reps, n)
     for strength in (0.01, 0.3, 1.0, 3.0, 10.0, 100.0):
@@ -223,10 +253,10 @@ def radius(noise: str, seed: int, n: int = 40, reps: int = 20) -> Taught:
     The number of columns stays the same. A bound on their size is enough to make a class smaller.
     """
     figure, axes = panels(2)
-    world, tables = worlds.linear(15, noise=noise), []
-    for own, name, make, largest in zip(
-        axes, ("L1", "L2"), (penalties.l1_ball, penalties.l2_ball), (4.5, 1.6), strict=True
-    ):
+    world = worlds.linear(15, noise=noise)
+    balls = [("L1", penalties.l1_ball, 4.5), ("L2", penalties.l2_ball, 1.6)]
+    tables = []
+    for own, (name, make, largest) in zip(axes, balls, strict=True):
         radii = np.linspace(largest / 8, largest, 8).round(2)
         found = study(world, "y ~ .", n, reps, seed, penalty=make(1), grid={"radius": radii}, population=20_000)
         tables.append(_swept(found, ["approximation", "estimation", "regret"]))
@@ -241,9 +271,11 @@ def deviation(noise: str, seed: int, n: int = 20, reps: int = 20_000) -> Taught:
     radius, while the error itself levels off.
     """
     runs = study(worlds.toy(noise=noise), "y ~ 1", n, reps, seed).runs
-    miss, rows = (runs["Intercept"] - 7).abs(), {}
+    miss = (runs["Intercept"] - 7).abs()
+    rows = {}
     for size in (0.05, 0.1, 0.25, 0.5, 1.0, 1.5, 2.0):  # the deviation is linear in θ, so it is largest at an end
-        largest, error = runs["lln"].abs() + 2 * size * miss, np.minimum(miss, size) ** 2
+        largest = runs["lln"].abs() + 2 * size * miss
+        error = np.minimum(miss, size) ** 2
         rows[size] = (largest.mean(), largest.sem(), error.mean(), error.sem())
     table = pd.DataFrame(rows, ["largest deviation", "its error", "estimation", "estimation ±"]).T.rename_axis("radius")
     figure, (axes,) = panels()
@@ -271,6 +303,7 @@ def decomposition(noise: str, seed: int, n: int = 50, reps: int = 10_000) -> Tau
     return _means({name: runs[name] for name in ("generalization", "negative", "lln", "estimation")}), figure
 
 
+# The ideas that `lesson` can run, by name.
 LESSONS: dict[str, Callable[..., Taught]] = {
     teach.__name__: teach for teach in (toy, sandwich, rates, criteria, df, degree, radius, deviation, decomposition)
 }
@@ -278,7 +311,40 @@ LESSONS: dict[str, Callable[..., Taught]] = {
 
 @quiet
 def lesson(idea: str, *, n: int | None = None, reps: int | None = None, noise: str = "normal", seed: int = 0) -> Lesson:
-    """Run one of `LESSONS`."""
+    """Simulate one idea of the theory, in a world where the truth is known.
+
+    Parameters
+    ----------
+    idea : str
+        A key of `LESSONS`: "toy", "sandwich", "rates", "criteria", "df", "degree", "radius", "deviation" or
+        "decomposition".
+    n : int, optional
+        The rows in each sample (for "rates", in the smallest). By default, the lesson's own choice.
+    reps : int, optional
+        The number of samples. By default, the lesson's own choice.
+    noise : str, default "normal"
+        The noise's law: "normal", "uniform", "laplace", "t5", "exponential" or "lognormal".
+    seed : int, default 0
+        The seed of the samples.
+
+    Returns
+    -------
+    Lesson
+        The moral, a table and a figure.
+
+    Examples
+    --------
+    >>> from riskfit import lab
+    >>> taught = lab.lesson("df", n=20, reps=2)
+    >>> taught.moral.partition(".")[0]
+    'Degrees of freedom are a covariance'
+    """
     teach = LESSONS[choice("idea", idea, LESSONS)]
-    sizes = {name: value for name, value in {"n": n, "reps": reps}.items() if value is not None}
-    return Lesson(" ".join((teach.__doc__ or "").split()), *teach(noise, seed, **sizes))
+    sizes = {}
+    if n is not None:
+        sizes["n"] = n
+    if reps is not None:
+        sizes["reps"] = reps
+    table, figure = teach(noise, seed, **sizes)
+    moral = " ".join((teach.__doc__ or "").split())
+    return Lesson(moral, table, figure)

@@ -28,12 +28,19 @@ from riskfit.terms.binding import Request, bind
 from riskfit.terms.design import Design
 from riskfit.terms.formula import FormulaDesign
 
+# Further samples lower the Monte Carlo error of the Bayes risk. These two cap the time that they take.
+MOST_BAYES_SAMPLES = 20
 MOST_BAYES_CELLS = 12_000_000
+BOUNDARY_MARGIN = 1e-15  # keeps the link finite where the best prediction is a mean of 0, or a probability of 0 or 1
+ZERO_RADIUS_STRENGTH = 1e6  # times the fit's own strength: a penalty heavy enough to stand for a ball of radius 0
 
 
 class Population:
+    """One large sample from a world, with the best prediction for each row."""
+
     def __init__(self, world: World, size: int, seed: int) -> None:
-        self.world, self.seed = world, seed
+        self.world = world
+        self.seed = seed
         self._bayes: dict[Loss, float] = {}
         self.frame = world.sample(size, np.random.default_rng([seed, 2**32]))
         self.source = open_source(self.frame)
@@ -57,8 +64,9 @@ class Population:
                 terms=(),
                 interactions=(),
             )
-            rng, risks = np.random.default_rng([self.seed, 2**33]), []
-            for _ in range(max(1, min(20, MOST_BAYES_CELLS // self.frame.size))):
+            rng = np.random.default_rng([self.seed, 2**33])
+            risks = []
+            for _ in range(max(1, min(MOST_BAYES_SAMPLES, MOST_BAYES_CELLS // self.frame.size))):
                 frame = self.world.sample(len(self.frame), rng)
                 block = _rows(outcome, open_source(frame), loss)
                 risks.append(loss.value(block.y, _link(loss, self._best(frame)[block.index])).mean())
@@ -68,11 +76,15 @@ class Population:
     def seen_by(self, design: Design, loss: Loss) -> Truth:
         """The population in one design's columns."""
         block = _rows(design, self.source, loss)
-        eta, bayes = _link(loss, self.best[block.index]), self.world.bayes
-        if bayes is None:
-            learnt = loss.settings().get("learnt")  # then each run has a loss of its own
-            bayes = float(loss.value(block.y, eta).mean()) if learnt else self._bayes_risk(design, loss)
-        block = replace(block, y=loss.link.mean(eta)) if loss.predicts_mean else block
+        eta = _link(loss, self.best[block.index])
+        if self.world.bayes is not None:
+            bayes = self.world.bayes
+        elif loss.settings().get("learnt"):  # each run has a loss of its own, so further samples could not be shared
+            bayes = float(loss.value(block.y, eta).mean())
+        else:
+            bayes = self._bayes_risk(design, loss)
+        if loss.predicts_mean:
+            block = replace(block, y=loss.link.mean(eta))
         return Truth(block, bayes, bayes - float(loss.value(block.y, eta).mean()))
 
 
@@ -81,12 +93,16 @@ def _rows(design: Design, source: Source, loss: Loss) -> Block:
 
 
 def _link(loss: Loss, best: Array) -> Array:
-    inside = best if loss.link.has_units else np.clip(best, 1e-15, np.inf if loss.link.multiplies else 1 - 1e-15)
-    return loss.link.of(inside)
+    if loss.link.has_units:
+        return loss.link.of(best)
+    highest = np.inf if loss.link.multiplies else 1 - BOUNDARY_MARGIN
+    return loss.link.of(np.clip(best, BOUNDARY_MARGIN, highest))
 
 
 @dataclass(frozen=True)
 class Truth:
+    """The population in one design's columns, from which a fit's true risk is found."""
+
     block: Block
     bayes: float
     shift: float  # what the mean loss over the block lacks of the true risk
@@ -100,23 +116,28 @@ class Truth:
 
     def best_in_class(self, solution: Solution) -> Solution:
         """A penalised fit's class is the ball through its solution, in that fit's own basis and scaling."""
-        own, n = solution.problem, len(self.block)
+        own = solution.problem
+        n = len(self.block)
         if own.smooths or (own.penalty is not None and 0 < own.penalty.l1_ratio < 1):
             raise RiskfitError(
                 "The lab knows the class of a ridge, lasso or ball fit, but not of an elastic net or a smooth term."
             )
         base = replace(own.base, data=own.coordinates.data(self.data), n=n, expansion=None, hessian_cost=1.0)
-        base = base.expanded(own.start) if own.model.quadratic else base
+        if own.model.quadratic:
+            base = base.expanded(own.start)
         plain = replace(own.bound, request=replace(own.bound.request, cells=False))
         problem: Problem = replace(own, bound=plain, raw=self.data, base=base, penalty_n=n, pilot=None)
         if own.penalty is None or own.penalty.strength == 0:
             return solve(problem)
         radius = own.penalty.radius or norm_of(solution)
-        return solve_in_ball(problem, radius) if radius > 0 else solve(replace(problem, strength=1e6 * own.strength))
+        if radius > 0:
+            return solve_in_ball(problem, radius)
+        return solve(replace(problem, strength=ZERO_RADIUS_STRENGTH * own.strength))
 
 
 def decomposed(train: Any, true: Any, best: float, best_on_sample: Any, bayes: float) -> dict[str, Any]:
     """estimation = (true − train) + (train − best's training risk) + (best's training risk − its true risk)."""
+    # Adding 0 * true gives a constant the shape of the runs.
     return {
         "train": train,
         "true": true,
