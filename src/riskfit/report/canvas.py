@@ -28,9 +28,11 @@ class Picture(Figure):
 def panels(count: int = 1, *, across: int = 3, width: float = 6.4, height: float = 3.6) -> tuple[Figure, list[Any]]:
     across = min(across, count)
     down = -(-count // across)
-    figure = Picture(
-        (width * (1 if across == 1 else 0.6 * across), height * (1 if down == 1 else 0.8 * down)), layout="constrained"
-    )
+    if across > 1:
+        width *= 0.6 * across
+    if down > 1:
+        height *= 0.8 * down
+    figure = Picture((width, height), layout="constrained")
     axes = [figure.add_subplot(down, across, at + 1) for at in range(count)]
     for own in axes:
         own.spines[["top", "right"]].set_visible(False)
@@ -40,7 +42,9 @@ def panels(count: int = 1, *, across: int = 3, width: float = 6.4, height: float
 def literal(text: object, most: int = 44) -> str:
     """The user's text, shortened, with no dollar sign left for Matplotlib to read as mathematics."""
     shown = inert(str(text))
-    return (shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[1 - most // 2 :]}").replace("$", r"\$")
+    if len(shown) > most:
+        shown = f"{shown[: most // 2]}…{shown[1 - most // 2 :]}"
+    return shown.replace("$", r"\$")
 
 
 def label(axes: Any, title: str, x: str = "", y: str = "", *, below: bool = False) -> None:

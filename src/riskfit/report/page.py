@@ -6,7 +6,8 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -15,10 +16,12 @@ import jinja2
 from riskfit.data.files.writing import atomic_path, check_writable
 from riskfit.errors import RiskfitError, counted, listing
 from riskfit.learners.fitted import Fitted
+from riskfit.penalties import Penalty
 from riskfit.report import plots, text
 from riskfit.terms.nonlinear import Nonlinear
 
-MOST_ROWS_DRAWN = 5_000_000
+MOST_ROWS_DRAWN = 5_000_000  # the influence and calibration figures hold results for every row, which costs memory
+MOST_COEFFICIENTS = 500  # a longer table would swamp the page, and table() has them all
 CAPTIONS = {
     "risk": "The training rows flatter any model. The figure for new data is the one to quote.",
     "coefficients": "An interval that crosses 0 leaves the direction of that effect open.",
@@ -29,14 +32,6 @@ CAPTIONS = {
     "calibration": "Points on the dashed line mean that predictions can be taken at face value.",
     "influence": "Check the named rows for mistakes: the model fits them far better with them than without.",
 }
-
-
-def _or_none(compute: Callable[[], Any]) -> Any:
-    """A part that this fit cannot give is left out of the page."""
-    try:
-        return compute()
-    except RiskfitError:
-        return None
 
 
 def _certainty(fit: Any, state: Fitted) -> str:
@@ -54,16 +49,17 @@ def _certainty(fit: Any, state: Fitted) -> str:
         )
     clear = slopes.index[slopes["low"] * slopes["high"] > 0]
     names = f": {listing(map(text.name_of, clear), most=5)}" if len(clear) else ""
+    verb = "has" if len(clear) == 1 else "have"
     return (
-        f"{kept}{len(clear):,} of {counted(len(slopes), 'coefficient')} {'has' if len(clear) == 1 else 'have'} a "
-        f"95% interval that excludes 0{names}."
+        f"{kept}{len(clear):,} of {counted(len(slopes), 'coefficient')} {verb} a 95% interval that excludes 0{names}."
     )
 
 
 def _performance(fit: Any, state: Fitted) -> str:
-    risk, constant, new = fit.risk(), state.optional("constant"), state.new
+    risk = fit.risk()
+    constant = state.optional("constant")
     answer = (
-        f"Expect a mean {fit.loss.title} of {text.figure(risk.value)} on a new {new} (95% interval "
+        f"Expect a mean {fit.loss.title} of {text.figure(risk.value)} on a new {state.new} (95% interval "
         f"{text.between(risk.low, risk.high)}), "
         f"against {text.figure(state.summary('train'))} on the training rows."
     )
@@ -76,8 +72,12 @@ def _size(fit: Any, state: Fitted) -> str:
         return (
             f"This model's size was given, not chosen. {spent} To choose one, tune a penalty or use select or compare."
         )
-    chosen = ", ".join(f"{name} = {value}" for name, value in (fit.choice or {}).items())
-    chosen = chosen or (f"a strength of {text.figure(fit.strength)}" if fit.strength else "each term's smoothness")
+    if fit.choice:
+        chosen = ", ".join(f"{name} = {value}" for name, value in fit.choice.items())
+    elif fit.strength:
+        chosen = f"a strength of {text.figure(fit.strength)}"
+    else:
+        chosen = "each term's smoothness"
     return f"Of {counted(len(state.path), 'candidate')}, leaving rows out chose {chosen}. {spent}"
 
 
@@ -88,58 +88,94 @@ def _image(figure: Any) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
+def _keywords(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+
+def _penalty_call(penalty: Penalty) -> str:
+    arguments = []
+    size = penalty.radius or penalty.strength
+    if size is not None:
+        arguments.append(repr(size))
+    if penalty.name == "elastic_net":
+        arguments.append(f"l1_ratio={penalty.l1_ratio}")
+    for name, default in {"standardize": True, "free": (), "rule": "min"}.items():
+        value = getattr(penalty, name)
+        if value != default:
+            arguments.append(f"{name}={value!r}")
+    return f"rf.{penalty.name}({', '.join(arguments)})"
+
+
 def _call(state: Fitted) -> str:
     """Python that gives this fit."""
     recipe = state.winner
-    model, penalty = recipe.model, recipe.penalty
+    model = recipe.model
     if not state.loss.predicts:
         return "rf.minimize(your_function, data, start)"
-    first = "X, y" if model is None else f"{model!r}, data"
-    if isinstance(model, Nonlinear):
-        first = (
-            f"rf.nonlinear({model.formula!r}, "
-            f"{', '.join(f'{name}={value!r}' for name, value in model.start.items())}), data"
-        )
+    if model is None:
+        arguments = ["X", "y"]
+    elif isinstance(model, Nonlinear):
+        arguments = [f"rf.nonlinear({model.formula!r}, {_keywords(model.start)})", "data"]
+    else:
+        arguments = [repr(model), "data"]
+
     settings = {name: value for name, value in recipe.loss.settings().items() if isinstance(value, float)}
-    loss = (
-        repr(recipe.loss.describe())
-        if not settings
-        else f"rf.{recipe.loss.name}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
-    )
-    options = [f"loss={loss}"]
-    if penalty is not None:
-        size = penalty.radius or penalty.strength
-        parts = [repr(size)] * (size is not None) + [f"l1_ratio={penalty.l1_ratio}"] * (penalty.name == "elastic_net")
-        usual = {"standardize": True, "free": (), "rule": "min"}
-        parts += [
-            f"{name}={getattr(penalty, name)!r}" for name, value in usual.items() if getattr(penalty, name) != value
-        ]
-        options.append(f"penalty=rf.{penalty.name}({', '.join(parts)})")
+    if settings:
+        arguments.append(f"loss=rf.{recipe.loss.name}({_keywords(settings)})")
+    else:
+        arguments.append(f"loss={recipe.loss.describe()!r}")
+    if recipe.penalty is not None:
+        arguments.append(f"penalty={_penalty_call(recipe.penalty)}")
+
+    # A role that was given as an array has no column's name, so it is shown as a variable.
     roles = {role: role if name == f"({role})" else repr(name) for role, name in state.roles.items()}
     if "cluster2" in roles:
-        roles["cluster"] = f"[{roles['cluster']}, {roles.pop('cluster2')}]"
-    others = {
-        "missing": (recipe.request.missing, "drop"),
-        "intercept": (recipe.intercept, True),
-        "lag": (recipe.lag, None),
-        "seed": (recipe.seed, 0),
-    }
-    options += [f"{role}={value}" for role, value in roles.items()] + [
-        f"{name}={value!r}" for name, (value, usual) in others.items() if value != usual
-    ]
-    return (
-        f"rf.fit({first}, {', '.join(options)})"
-        + f"\n# the winner of rf.select among {len(state.candidates):,} candidates" * (state.choice is not None)
-    )
+        second = roles.pop("cluster2")
+        roles["cluster"] = f"[{roles['cluster']}, {second}]"
+    arguments += [f"{role}={value}" for role, value in roles.items()]
+    for name, value, default in (
+        ("missing", recipe.request.missing, "drop"),
+        ("intercept", recipe.intercept, True),
+        ("lag", recipe.lag, None),
+        ("seed", recipe.seed, 0),
+    ):
+        if value != default:
+            arguments.append(f"{name}={value!r}")
+
+    call = f"rf.fit({', '.join(arguments)})"
+    if state.choice is not None:
+        call += f"\n# the winner of rf.select among {len(state.candidates):,} candidates"
+    return call
+
+
+def _figures(fit: Any, state: Fitted, regret: Any) -> dict[str, Any]:
+    """Each figure that this fit can give. `regret` is None if there is no reference model to draw it against."""
+    figures = {}
+    for kind in CAPTIONS:
+        if kind in ("influence", "calibration") and state.n_rows > MOST_ROWS_DRAWN:
+            continue
+        with suppress(RiskfitError):
+            if kind != "regret":
+                figures[kind] = plots.PLOTS[kind](fit, state)
+            elif regret is not None:
+                figures[kind] = plots.regret(fit, state, regret)
+    return figures
 
 
 def write(fit: Any, state: Fitted, path: str | os.PathLike[str], command: str | None) -> None:
     check_writable(path)
     regret = fit.regret()
-    advice = _or_none(lambda: regret.advice)
-    drawings: dict[str, Any] = plots.PLOTS | {"regret": lambda fit, state: advice and plots.regret(fit, state, regret)}
-    kinds = [kind for kind in CAPTIONS if kind not in ("influence", "calibration") or state.n_rows <= MOST_ROWS_DRAWN]
-    figures = {kind: figure for kind in kinds if (figure := _or_none(lambda kind=kind: drawings[kind](fit, state)))}  # type: ignore[misc]
+    try:
+        advice = regret.advice
+    except RiskfitError:  # no richer model could be fitted
+        advice = None
+    figures = _figures(fit, state, regret if advice else None)
+    reference = None
+    if advice:
+        reference = regret.reference
+    else:
+        gain = text.figure(regret.estimation.value, 2)
+        advice = f"Unlimited data would lower the risk by about {gain}. No richer model was tried."
     header, *coefficients = text.coefficient_rows(state, 0.95, everything=True)[0]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("riskfit.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -151,23 +187,16 @@ def write(fit: Any, state: Fitted, path: str | os.PathLike[str], command: str | 
             ("How sure are we?", _certainty(fit, state)),
             ("How well will it do on new data?", _performance(fit, state)),
             ("Which model size?", _size(fit, state)),
-            (
-                "More data, or a richer model?",
-                advice
-                or (
-                    f"Unlimited data would lower the risk by about {text.figure(regret.estimation.value, 2)}. "
-                    "No richer model was tried."
-                ),
-            ),
+            ("More data, or a richer model?", advice),
         ],
         figures=[(kind.replace("_", " "), _image(figure), CAPTIONS[kind]) for kind, figure in figures.items()],
         header=header,
-        coefficients=coefficients[:500],
-        more=max(0, len(coefficients) - 500),
+        coefficients=coefficients[:MOST_COEFFICIENTS],
+        more=max(0, len(coefficients) - MOST_COEFFICIENTS),
         diagnostics=state.diagnostics,
         intervals=text.about_intervals(state),
         method=state,
-        reference=advice and regret.reference,
+        reference=reference,
         command=command or f"import riskfit as rf\n{_call(state)}",
         version=version("riskfit"),
     )

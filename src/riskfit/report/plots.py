@@ -17,9 +17,17 @@ from riskfit.learners.fitted import Fitted
 from riskfit.report import text
 from riskfit.report.canvas import BLUE, COLOURS, GREEN, GREY, ORANGE, intervals, label, literal, panels
 
+# More than these would crowd a figure.
 MOST_COEFFICIENTS = 40
 MOST_EFFECTS = 8
-MOST_POINTS = 3000
+MOST_POINTS = 3000  # evenly spaced rows in the influence figure
+MOST_INFLUENTIAL = 200  # rows that are drawn as well, so that thinning does not hide the ones that matter
+MOST_LEVEL_CHARACTERS = 28  # of a factor's levels together, before their labels are slanted to fit
+
+# More calibration groups show more of the curve's shape, but each has a wider interval.
+ROWS_PER_GROUP = 20
+FEWEST_GROUPS = 3
+MOST_GROUPS = 10
 
 
 def _risk_name(state: Fitted) -> str:
@@ -29,26 +37,40 @@ def _risk_name(state: Fitted) -> str:
 def coefficients(fit: Any, state: Fitted) -> Figure:
     table = fit.table().dropna(subset="estimate")
     slopes = table[(table.index.get_level_values(-1) != "Intercept") & (table["estimate"] != 0)]
-    table = slopes if len(slopes) else table
+    if len(slopes):
+        table = slopes
     shown = table.head(MOST_COEFFICIENTS)
     colours = [BLUE if clear else GREY for clear in shown["low"] * shown["high"] > 0]
     figure, (axes,) = panels(height=1.4 + 0.28 * len(shown))
     intervals(axes, [*map(text.name_of, shown.index)], shown["estimate"], shown["low"], shown["high"], colours)
     axes.secondary_yaxis("right").set_yticks(range(len(shown)), [text.figure(value, 3) for value in shown["estimate"]])
     axes.axvline(0, color=GREY, linewidth=1)
-    figure.suptitle(
-        "Coefficients, with 95% intervals" + f" (the first {len(shown)} of {len(table):,})" * (len(shown) < len(table)),
-        fontsize=11,
-    )
+    title = "Coefficients, with 95% intervals"
+    if len(shown) < len(table):
+        title += f" (the first {len(shown)} of {len(table):,})"
+    figure.suptitle(title, fontsize=11)
     axes.set_xlabel(f"{'shrunken ' if state.penalty else ''}estimate, in each column's own units (blue if clear of 0)")
     return figure
 
 
+def _effect_scale(fit: Any, state: Fitted) -> str:
+    design = state.design
+    outcome = literal(design.outcome_name, 30)
+    if design.classes is None:
+        return outcome
+    if state.coefficients.classes:
+        return "probability"
+    scale = "probability" if fit.loss.predicts_mean else "score"
+    return f"{outcome} = {literal(design.classes[-1], 20)}, {scale}"
+
+
 def effects(fit: Any, state: Fitted) -> Figure:
     design = state.design
-    held, values = "at their medians", state.available("typical")
+    held = "at their medians"
+    values = state.available("typical")
     if values is None:
-        held, values = "mid-range", mid_range(design)
+        held = "mid-range"
+        values = mid_range(design)
     grids = list(islice(effect_grids(design, values), MOST_EFFECTS))
     if not grids:
         raise RiskfitError("The model has no input whose effect could be drawn.")
@@ -57,7 +79,9 @@ def effects(fit: Any, state: Fitted) -> Figure:
         axes.sharey(panel[0])
         predicted = fit.predict(grid, "band", unseen="average", offset=0.0 if "offset" in state.roles else None)
         classes = state.coefficients.classes[: len(COLOURS)]
-        x = pd.to_datetime(grid[name], unit="D") if name in design.dates and name in design.numeric else grid[name]
+        x = grid[name]
+        if name in design.dates and name in design.numeric:
+            x = pd.to_datetime(x, unit="D")
         for at, (own, colour) in enumerate(zip(classes or [None], cycle(COLOURS))):
             curve = predicted if own is None else predicted.xs(own, axis="columns", level="class")
             legend = f" {literal(own)}" if own is not None and axes is panel[0] else None
@@ -68,33 +92,33 @@ def effects(fit: Any, state: Fitted) -> Figure:
                 places = np.arange(len(x)) + 0.1 * at
                 axes.vlines(places, curve["low"], curve["high"], color=colour, linewidth=2)
                 axes.plot(places, curve["estimate"], "o", color=colour, label=legend)
-                slanted = {"rotation": 40, "ha": "right"} if sum(map(len, x)) > 28 else {}
+                slanted = {"rotation": 40, "ha": "right"} if sum(map(len, x)) > MOST_LEVEL_CHARACTERS else {}
                 axes.set_xticks(range(len(x)), [literal(level, 16) for level in x], **slanted)
                 axes.margins(x=0.2)
-        axes.tick_params(axis="x", **({"rotation": 30} if name in design.dates else {}))
+        if name in design.dates:
+            axes.tick_params(axis="x", rotation=30)
         label(axes, "", literal(name))
-    outcome = literal(design.outcome_name, 30)
-    figure.supylabel(
-        outcome
-        if design.classes is None
-        else "probability"
-        if state.coefficients.classes
-        else f"{outcome} = {literal(design.classes[-1], 20)}, {'probability' if fit.loss.predicts_mean else 'score'}",
-        fontsize=10,
-    )
+    figure.supylabel(_effect_scale(fit, state), fontsize=10)
     figure.suptitle(f"Each input's effect, others {held} (95% simultaneous bands)", fontsize=11)
     return figure
 
 
+def _interval_rows(axes: Any, rows: list[tuple[str, float, float, float, str]]) -> None:
+    names, values, lows, highs, colours = map(list, zip(*rows, strict=True))
+    intervals(axes, names, values, lows, highs, colours)
+
+
 def risk(fit: Any, state: Fitted) -> Figure:
-    new, constant = fit.risk(), state.optional("constant")
+    new = fit.risk()
+    constant = state.optional("constant")
     rows = [
         ("training rows", state.summary("train"), np.nan, np.nan, GREY),
         ("new data", new.value, new.low, new.high, BLUE),
     ]
-    rows += [] if constant is None else [("constant prediction", constant, np.nan, np.nan, ORANGE)]
+    if constant is not None:
+        rows.append(("constant prediction", constant, np.nan, np.nan, ORANGE))
     figure, (axes,) = panels(height=2.3)
-    intervals(axes, *map(list, zip(*rows, strict=True)))
+    _interval_rows(axes, rows)
     for at, row in enumerate(rows):
         axes.annotate(text.figure(row[1]), (row[1], at), (0, 7), textcoords="offset points", ha="center", fontsize=9)
     axes.margins(x=0.1)
@@ -106,11 +130,23 @@ def risk(fit: Any, state: Fitted) -> Figure:
 def path(fit: Any, state: Fitted) -> Figure:
     if state.path is None:
         raise RiskfitError("Only a tuned fit has a path. Leave the penalty's strength out, or use rf.select.")
-    points, searched = state.path.dropna(subset="loo"), state.choice is not None
+    points = state.path.dropna(subset="loo")
+    searched = state.choice is not None
     figure, (axes,) = panels()
     names = list(state.choice or ())
-    key = "strength" if not searched else names[0] if len(names) == 1 and points[names[0]].dtype.kind in "if" else "df"
-    points, style = points.sort_values(key), "o" if key == "df" else "o-" if searched else "-"
+    if not searched:
+        key = "strength"
+    elif len(names) == 1 and points[names[0]].dtype.kind in "if":
+        key = names[0]
+    else:
+        key = "df"
+    if key == "df":
+        style = "o"
+    elif searched:
+        style = "o-"
+    else:
+        style = "-"
+    points = points.sort_values(key)
     axes.plot(points[key], points["train"], style, color=GREY, markersize=4, label="training")
     axes.plot(
         points[key], points["loo"], style, color=BLUE, markersize=4, label="leave-out score (flatters the winner)"
@@ -119,16 +155,17 @@ def path(fit: Any, state: Fitted) -> Figure:
         axes.fill_between(
             points[key], points["loo"] - points["se"], points["loo"] + points["se"], color=BLUE, alpha=0.15, linewidth=0
         )
-    chosen = points[key][points["chosen"]].iloc[0] if searched else fit.strength or [*fit.smoothing.values()][-1]
+    if searched:
+        chosen = points[key][points["chosen"]].iloc[0]
+    elif fit.strength:
+        chosen = fit.strength
+    else:
+        chosen = list(fit.smoothing.values())[-1]
     axes.axvline(chosen, color=ORANGE, linestyle="--", label="chosen")
-    low, ceiling = (
-        points["train"].min(),
-        max(
-            points["loo"].iloc[0 if searched else -1],
-            points["loo"].median(),
-            points["loo"].min() + 2 * points["se"].min(),
-        ),
-    )
+    # Cut off extreme scores, which would flatten the curve near its minimum.
+    low = points["train"].min()
+    simplest = points["loo"].iloc[0 if searched else -1]
+    ceiling = max(simplest, points["loo"].median(), points["loo"].min() + 2 * points["se"].min())
     if points["loo"].max() > ceiling + (ceiling - low):
         axes.set_ylim(low - 0.05 * (ceiling - low), ceiling + 0.5 * (ceiling - low))
     axes.set_xscale("linear" if searched else "log")
@@ -144,20 +181,21 @@ def path(fit: Any, state: Fitted) -> Figure:
 
 def regret(fit: Any, state: Fitted, parts: Any = None) -> Figure:
     parts = parts or fit.regret()
-    own, found = parts.estimation, parts.approximation
+    estimation = parts.estimation
+    approximation = parts.approximation
     rows = [
-        ("more data\n(estimation error)", own.value, own.low, own.high, BLUE),
-        ("a richer model\n(approximation error)", found.value, found.low, found.value, ORANGE),
+        ("more data\n(estimation error)", estimation.value, estimation.low, estimation.high, BLUE),
+        ("a richer model\n(approximation error)", approximation.value, approximation.low, approximation.value, ORANGE),
     ]
-    rows += [("a lighter penalty\n(shrinkage)", parts.shrinkage, np.nan, np.nan, GREEN)] if parts.shrinkage > 0 else []
+    if parts.shrinkage > 0:
+        rows.append(("a lighter penalty\n(shrinkage)", parts.shrinkage, np.nan, np.nan, GREEN))
     figure, (axes,) = panels(height=1.3 + 0.6 * len(rows))
-    intervals(axes, *map(list, zip(*rows, strict=True)))
+    _interval_rows(axes, rows)
     axes.set_yticks(range(len(rows)), [row[0] for row in rows])
-    words = (
-        f"at least {text.figure(found.low, 2)}; there may be more"
-        if found.low > 0
-        else "none detected; there may be some"
-    )
+    if approximation.low > 0:
+        words = f"at least {text.figure(approximation.low, 2)}; there may be more"
+    else:
+        words = "none detected; there may be some"
     axes.annotate(words, (0.02, 1), (0, 8), axes.get_yaxis_transform(), "offset points", fontsize=9)
     axes.axvline(0, color=GREY, linewidth=1)
     label(
@@ -186,7 +224,7 @@ def learning_curve(fit: Any, state: Fitted) -> Figure:
 
 
 def calibration(fit: Any, state: Fitted) -> Figure:
-    curve = fit.calibration(int(np.clip(fit.n // 20, 3, 10)))
+    curve = fit.calibration(int(np.clip(fit.n // ROWS_PER_GROUP, FEWEST_GROUPS, MOST_GROUPS)))
     figure, (axes,) = panels(height=4.2)
     ends = [curve["predicted"].min(), curve["predicted"].max()]
     axes.plot(ends, ends, "--", color=GREY, label="perfect")
@@ -200,7 +238,8 @@ def influence(fit: Any, state: Fitted) -> Figure:
     rows = fit.rows().dropna(subset="loo_loss")
     rise = (rows["loo_loss"] - rows["loss"]).to_numpy()
     order = np.argsort(-rise)
-    shown = np.union1d(order[:200], np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int))
+    evenly_spaced = np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int)
+    shown = np.union1d(order[:MOST_INFLUENTIAL], evenly_spaced)
     figure, (axes,) = panels()
     axes.scatter(rows["leverage"].iloc[shown], rise[shown], s=14, color=BLUE, alpha=0.5, linewidths=0)
     for rank, at in enumerate(order[:4]):

@@ -13,7 +13,13 @@ import pandas as pd
 from riskfit.errors import Diagnostic, counted, inert
 from riskfit.learners.fitted import Fitted
 
-MOST_SHOWN = 24
+# What is printed stays near one screen. The tables hold the rest.
+MOST_SHOWN = 24  # coefficients
+MOST_CANDIDATES = 12
+LONGEST_DESCRIPTION = 400  # characters of the formula
+
+EXPONENT_FROM = 1e10  # a longer number is easier to read with an exponent
+SMALLEST_P = 0.001  # the least that three decimals can show
 _ROBUST = {
     "HC": "allow for unequal noise",
     "CR": "allow for dependence within clusters",
@@ -26,7 +32,9 @@ def figure(value: float, digits: int = 4) -> str:
     """A number as people write it; nothing for NaN."""
     if np.isnan(value):
         return ""
-    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e10 else f"{value + 0.0:.{digits}g}"
+    if 10**digits <= abs(value) + 0.5 < EXPONENT_FROM:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"  # adding 0 turns −0 into 0
 
 
 def between(low: float, high: float) -> str:
@@ -34,7 +42,11 @@ def between(low: float, high: float) -> str:
 
 
 def p_value(p: float) -> str:
-    return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+    if np.isnan(p):
+        return ""
+    if p < SMALLEST_P:
+        return f"<{SMALLEST_P}"
+    return f"{p:.3f}"
 
 
 def name_of(label: Any) -> str:
@@ -49,39 +61,44 @@ def aligned(rows: Sequence[Sequence[str]], *, left: int = 1) -> list[str]:
     """A table whose first columns are flush left, and the rest flush right."""
     cells = [[inert(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if at < left else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
+    lines = []
+    for row in cells:
+        padded = []
+        for at, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padded.append(cell.ljust(width) if at < left else cell.rjust(width))
+        lines.append("  ".join(padded).rstrip())
+    return lines
 
 
 def wrapped(texts: Iterable[str], width: int, bullet: str = "") -> list[str]:
-    indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
-    return [line for text in texts for line in textwrap.wrap(inert(text), width, break_on_hyphens=False, **indents)]  # type: ignore[arg-type]
+    indent = " " * len(bullet)
+    lines = []
+    for text in texts:
+        lines += textwrap.wrap(
+            inert(text), width, break_on_hyphens=False, initial_indent=bullet, subsequent_indent=indent
+        )
+    return lines
 
 
 def what_was_fitted(state: Fitted) -> list[str]:
-    design, loss = state.design, state.loss
-    rows = (
-        counted(state.n_rows, "row")
-        if state.n_rows == state.n_given
-        else f"{state.n_rows:,} of {counted(state.n_given, 'row')}"
-    )
-    parts = [f"Fitted by {loss.describe()} loss on {rows}"]
-    parts += [f"standing for {state.n:,.0f}"] * ("counts" in state.roles)
-    parts += [f"in {counted(state.clusters, 'cluster')}"] * bool(state.clusters)
-    parts += ["with sampling weights"] * ("weights" in state.roles)
+    design = state.design
+    if state.n_rows == state.n_given:
+        rows = counted(state.n_rows, "row")
+    else:
+        rows = f"{state.n_rows:,} of {counted(state.n_given, 'row')}"
+    parts = [f"Fitted by {state.loss.describe()} loss on {rows}"]
+    if "counts" in state.roles:
+        parts.append(f"standing for {state.n:,.0f}")
+    if state.clusters:
+        parts.append(f"in {counted(state.clusters, 'cluster')}")
+    if "weights" in state.roles:
+        parts.append("with sampling weights")
     lines = [", ".join(parts) + "."]
     if design.classes is not None:
-        two = not state.coefficients.classes
-        lines.append(
-            f"The event is {design.outcome_name} = {design.classes[-1]}."
-            if two
-            else f"Each class is set against {design.classes[0]}."
-        )
+        if state.coefficients.classes:
+            lines.append(f"Each class is set against {design.classes[0]}.")
+        else:
+            lines.append(f"The event is {design.outcome_name} = {design.classes[-1]}.")
     if state.penalty is not None:
         lines.append(f"Penalty: {state.penalty.removesuffix('()')}, at a strength of {figure(state.strength or 0.0)}.")
     if state.choice is not None:
@@ -92,13 +109,11 @@ def what_was_fitted(state: Fitted) -> list[str]:
 
 
 def about_intervals(state: Fitted) -> str:
-    kind, inference = state.summary("covariance").kind, state.inference()
+    kind = state.summary("covariance").kind
+    inference = state.inference()
     if inference.target is None:
-        return (
-            "There are no intervals: they need the model without its penalty. "
-            + str(state.summaries["unshrunk"]).partition(". ")[0].rstrip(".")
-            + "."
-        )
+        reason = str(state.summaries["unshrunk"]).partition(". ")[0].rstrip(".")
+        return f"There are no intervals: they need the model without its penalty. {reason}."
     sentences = [f"Intervals {_ROBUST[kind[:2]]} ({kind})."]
     if inference.is_shrunken:
         sentences.append("They are for the shrunken coefficients. Load the model with data= for the true ones'.")
@@ -115,22 +130,21 @@ def about_intervals(state: Fitted) -> str:
 
 def coefficient_rows(state: Fitted, level: float, *, everything: bool) -> tuple[list[list[str]], str]:
     """The table's cells, and what was left out of it."""
-    coefficients, table = state.coefficients, state.inference().table(level)
+    coefficients = state.coefficients
+    table = state.inference().table(level)
     hidden = np.zeros(len(coefficients.design.names), bool)
     for group in coefficients.design.groups:
         hidden[group.start : group.stop] = group.penalty is not None
     zeros = coefficients.selected & (table["estimate"] == 0).to_numpy()
     shown = table if everything else table[~(np.resize(hidden, len(table)) | zeros)].head(MOST_SHOWN)
-    beside, heading = ("unshrunk", "unshrunk") if "unshrunk" in table else ("se", "std. error")
+    beside = "unshrunk" if "unshrunk" in table else "se"
+    heading = "std. error" if beside == "se" else beside
     rows = [["", "estimate", heading, f"{100 * level:g}% interval", "p"]]
     for name, (estimate, second, low, high, p) in shown[["estimate", beside, "low", "high", "p"]].iterrows():
         rows.append([name_of(name), figure(estimate) or "set aside", figure(second), between(low, high), p_value(p)])
-    rows = [
-        list(row)
-        for row in zip(
-            *(column for column in zip(*rows, strict=True) if any(column[1:]) or len(rows) == 1), strict=True
-        )
-    ]
+    if len(rows) > 1:
+        filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        rows = [list(row) for row in zip(*filled, strict=True)]
     rest = len(table) - len(shown)
     if not rest:
         return rows, ""
@@ -146,38 +160,30 @@ def risk_rows(state: Fitted, level: float) -> list[list[str]]:
     if risk is None:
         rows.append([new, "", f"unknown: {state.summaries['risk']}"])
     else:
-        _, _, low, high = vars(risk.at(level)).values()
-        rows.append(
-            [
-                new,
-                figure(risk.value),
-                f"{100 * level:g}% interval {between(low, high)}" + ", allowing for the tuning" * state.tuned,
-            ]
-        )
-    return rows + ([] if constant is None else [["of a constant prediction", figure(constant), ""]])
+        estimate = risk.at(level)
+        remark = f"{100 * level:g}% interval {between(estimate.low, estimate.high)}"
+        if state.tuned:
+            remark += ", allowing for the tuning"
+        rows.append([new, figure(risk.value), remark])
+    if constant is not None:
+        rows.append(["of a constant prediction", figure(constant), ""])
+    return rows
 
 
 def printout(state: Fitted, level: float, width: int, *, everything: bool) -> str:
     rows, rest = coefficient_rows(state, level, everything=everything)
     risks = risk_rows(state, level)
+    description = textwrap.shorten(state.design.description, LONGEST_DESCRIPTION, placeholder=" ...")
     lines = [
-        *wrapped(
-            [
-                textwrap.shorten(state.design.description, 400, placeholder=" ..."),
-                " ".join(what_was_fitted(state)),
-            ],
-            width,
-        ),
+        *wrapped([description, " ".join(what_was_fitted(state))], width),
         "",
         *aligned(rows),
         *wrapped([rest, about_intervals(state)], width),
         "",
         f"Risk (mean {state.loss.title}; lower is better)",
-        *(
-            f"  {line}   {inert(row[2])}".rstrip()
-            for line, row in zip(aligned([row[:2] for row in risks]), risks, strict=True)
-        ),
     ]
+    for line, (_, _, remark) in zip(aligned([row[:2] for row in risks]), risks, strict=True):
+        lines.append(f"  {line}   {inert(remark)}".rstrip())
     return "\n".join(lines + notes(state.diagnostics, width))
 
 
@@ -191,11 +197,13 @@ def frame(table: pd.DataFrame) -> list[str]:
         return figure(value) if isinstance(value, float) else str(value)
 
     flat = table.reset_index() if table.index.name else table
-    return aligned([[*map(str, flat.columns)], *([*map(cell, row)] for row in flat.itertuples(index=False))])
+    header = [str(name) for name in flat.columns]
+    rows = [[cell(value) for value in row] for row in flat.itertuples(index=False)]
+    return aligned([header, *rows])
 
 
 def candidates(path: pd.DataFrame) -> str:
-    best = path.dropna(axis="columns", how="all").nsmallest(12, "loo").sort_index()
+    best = path.dropna(axis="columns", how="all").nsmallest(MOST_CANDIDATES, "loo").sort_index()
     best = best.assign(chosen=best["chosen"].map({True: "<-", False: ""})).rename(
         columns={"loo": "score", "chosen": ""}
     )
@@ -213,12 +221,17 @@ def learning_curve(curve: pd.DataFrame, level: float) -> list[str]:
 def comparison(table: pd.DataFrame, states: Sequence[Fitted], level: float) -> str:
     rows = [["", "risk", "difference", f"{100 * level:g}% interval", "verdict"]]
     for name, (risk, gap, low, high, verdict) in table.iterrows():
-        best = verdict == "best"
-        rows.append([str(name), figure(risk), "" if best else figure(gap), "" if best else between(low, high), verdict])
+        if verdict == "best":
+            rows.append([str(name), figure(risk), "", "", verdict])
+        else:
+            rows.append([str(name), figure(risk), figure(gap), between(low, high), verdict])
     first = states[0]
-    how = "on shared folds" if any(state.tuned for state in states) else f"leaving each {first.new} out"
     if first.new == "period":
         how = "scoring each later period from the rows before it"
+    elif any(state.tuned for state in states):
+        how = "on shared folds"
+    else:
+        how = f"leaving each {first.new} out"
     heading = f"Mean {states[0].loss.title} on new data, from {counted(first.n_rows, 'row')}, {how}."
     lines = [heading, "", *aligned(rows), f"The intervals allow for comparing {len(table)} models."]
     return "\n".join(lines + notes((own for state in states for own in state.diagnostics), 100))
@@ -230,18 +243,20 @@ def json_ready(value: Any) -> Any:
         return {name_of(key): json_ready(own) for key, own in value.items()}
     if isinstance(value, list | tuple):
         return [json_ready(own) for own in value]
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        value = value.item()
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def as_data(state: Fitted, level: float) -> dict[str, Any]:
-    coefficients, covariance = state.coefficients, state.summary("covariance")
-    risks = {
-        name: {"value": state.summary(name), "low": None, "high": None}
-        for name in (["train"] if state.tuned else ["train", "trace"])
-    }
+    coefficients = state.coefficients
+    covariance = state.summary("covariance")
+    risks = {"train": {"value": state.summary("train"), "low": None, "high": None}}
+    if not state.tuned:
+        risks["trace"] = {"value": state.summary("trace"), "low": None, "high": None}
     risks["nested" if state.tuned else "loo"] = vars(state.summary("risk").at(level))
-    if (constant := state.optional("constant")) is not None:
+    constant = state.optional("constant")
+    if constant is not None:
         risks["constant"] = {"value": constant, "low": None, "high": None}
     return json_ready(
         {
