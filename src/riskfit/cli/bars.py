@@ -11,7 +11,7 @@ from rich.progress import Progress
 
 from riskfit.data.progress import Advance, listening
 
-PATIENCE = 0.5  # seconds of work before anything is drawn
+PATIENCE = 0.5  # seconds of work before anything is drawn, so that a quick command does not flicker
 
 
 @contextmanager

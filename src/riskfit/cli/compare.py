@@ -23,7 +23,8 @@ def command(
         comparison = riskfit.compare(formulas, source, level=level, **inputs.keywords(fitting))
     fits = comparison.fits.values()
     if json:
-        notes = [vars(own) for own in dict.fromkeys(own for fit in fits for own in fit.diagnostics)]
+        distinct = dict.fromkeys(diagnostic for fit in fits for diagnostic in fit.diagnostics)
+        notes = [vars(diagnostic) for diagnostic in distinct]
         outputs.print_json(
             {
                 "n": next(iter(fits)).n,

@@ -20,4 +20,5 @@ def command(
     """Fit a model: its coefficients, their intervals, and its risk on new data."""
     inputs.check_outputs([data], [output.save, output.report, output.rows])
     with inputs.opened(data, reading, fitting) as source:
-        outputs.deliver(riskfit.fit(inputs.model(formula, start), source, **inputs.keywords(fitting)), output)
+        fit = riskfit.fit(inputs.model(formula, start), source, **inputs.keywords(fitting))
+        outputs.deliver(fit, output)

@@ -12,6 +12,8 @@ from typing import Any
 from riskfit.cli.options import Fitting, Reading
 from riskfit.errors import RiskfitError
 
+CONNECT_TIMEOUT = 10  # seconds; longer would suit a slow scheduler, but a wrong address would take longer to report
+
 
 @contextmanager
 def opened(path: str, reading: Reading, fitting: Fitting | None = None) -> Iterator[Any]:
@@ -48,24 +50,29 @@ def _on_cluster(path: str, options: dict[str, Any], address: str, stack: ExitSta
     except ImportError:
         raise RiskfitError('--scheduler needs Dask. Install it with: pip install "riskfit[dask]"') from None
     path = os.path.abspath(os.path.expanduser(path))
-    stream = sources.stream(path, **options) if files_at(path)[0].lower().endswith(PARQUET_SUFFIXES) else None
+    stream = None
+    if files_at(path)[0].lower().endswith(PARQUET_SUFFIXES):
+        stream = sources.stream(path, **options)
     if not isinstance(stream, StreamSource):
         raise RiskfitError("--scheduler needs Parquet files, at a path that the workers can see too.")
     try:
-        stack.enter_context(Client(address, timeout=10))
+        stack.enter_context(Client(address, timeout=CONNECT_TIMEOUT))
     except (OSError, ValueError, TypeError) as error:
         raise RiskfitError(f"Cannot reach the scheduler at {address}: {error}.") from None
     return RemoteStream(stream)
 
 
 def keywords(fitting: Fitting, *, many_penalties: bool = False) -> dict[str, Any]:
-    penalties = fitting.penalty or [None]  # type: ignore[list-item]
-    if len(penalties) > 1 and not many_penalties:
+    penalty: str | list[str] | None
+    if not fitting.penalty:
+        penalty = None
+    elif len(fitting.penalty) == 1:
+        penalty = fitting.penalty[0]
+    elif many_penalties:
+        penalty = fitting.penalty
+    else:
         raise RiskfitError("Give one --penalty. To choose among several, use riskfit select.")
-    return asdict(fitting) | {
-        "penalty": penalties if len(penalties) > 1 else penalties[0],
-        "cluster": fitting.cluster or None,
-    }
+    return asdict(fitting) | {"penalty": penalty, "cluster": fitting.cluster or None}
 
 
 def model(formula: str, starts: list[str] | None) -> Any:
@@ -93,6 +100,7 @@ def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
 
     taken = {os.path.realpath(os.path.expanduser(path)) for path in inputs}
     for path in filter(None, outputs):
-        if (target := str(check_writable(path))) in taken:
+        target = str(check_writable(path))
+        if target in taken:
             raise RiskfitError(f"{path} is already an input or an output of this command. Choose another name.")
         taken.add(target)

@@ -25,10 +25,8 @@ def command(
     from riskfit.report import canvas, text
 
     if idea is None:
-        print(
-            *text.aligned([[name, (teach.__doc__ or "").splitlines()[0]] for name, teach in LESSONS.items()], left=2),
-            sep="\n",
-        )
+        rows = [[name, (teach.__doc__ or "").splitlines()[0]] for name, teach in LESSONS.items()]
+        print(*text.aligned(rows, left=2), sep="\n")
         return
     inputs.check_outputs([], [figure])
     taught = lesson(choice("idea", idea, LESSONS), n=n, reps=reps, noise=noise, seed=seed)

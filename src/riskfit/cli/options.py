@@ -76,25 +76,27 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a parameter that is one of the groups above as an option of its own."""
     hints = get_type_hints(command, include_extras=True)
     groups = {name: hint for name, hint in hints.items() if hint in (Reading, Fitting, Output)}
-    own = [
-        one.replace(annotation=hints[name])
-        for name, one in inspect.signature(command).parameters.items()
-        if name not in groups
-    ]
+    parameters = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if name not in groups:
+            parameters.append(parameter.replace(annotation=hints[name]))
     for group in groups.values():
         types = get_type_hints(group, include_extras=True)
-        own += [
-            inspect.Parameter(one.name, inspect.Parameter.KEYWORD_ONLY, default=one.default, annotation=types[one.name])
-            for one in fields(group)
-        ]
+        for field in fields(group):
+            parameters.append(
+                inspect.Parameter(
+                    field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=types[field.name]
+                )
+            )
 
     @wraps(command)
     def flat(**given: Any) -> None:
-        built = {
-            name: group(**{one.name: given.pop(one.name) for one in fields(group)}) for name, group in groups.items()
-        }
+        built = {}
+        for name, group in groups.items():
+            values = {field.name: given.pop(field.name) for field in fields(group)}
+            built[name] = group(**values)
         command(**given, **built)
 
-    flat.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-    flat.__annotations__ = {one.name: one.annotation for one in own}
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return flat

@@ -14,6 +14,10 @@ from riskfit.errors import inert
 if TYPE_CHECKING:
     from riskfit.result.fit import Fit
 
+# Prose wraps to the terminal within these widths: narrower lines are choppy, and wider ones are hard to follow.
+NARROWEST = 60
+WIDEST = 100
+
 
 def print_json(value: Any) -> None:
     from riskfit.report.text import json_ready
@@ -22,7 +26,7 @@ def print_json(value: Any) -> None:
 
 
 def width() -> int:
-    return max(60, min(100, shutil.get_terminal_size((100, 24)).columns))
+    return max(NARROWEST, min(WIDEST, shutil.get_terminal_size((WIDEST, 24)).columns))
 
 
 def deliver(fit: Fit, output: Output) -> None:
@@ -45,18 +49,14 @@ def deliver(fit: Fit, output: Output) -> None:
         }
         print_json(fit.to_dict(output.level) | {name: own for name, own in extras.items() if own})
         return
-    lines = [
-        f"Test of {term}: F({own.df}, {own.df_denominator:.4g}) = {own.statistic:.4g}, p {p_value(own.p)}"
-        if p_value(own.p)
-        else f"Test of {term}: too few rows or clusters bear on it to give a p-value"
-        for term, own in tests.items()
-    ]
-    lines += [f"{text} = {own}" for text, own in derived.items()] + [
-        f"{name} on new data: {own}" for name, own in metrics.items()
-    ]
-    print(
-        fit.summary(output.level, width=width(), everything=output.everything),
-        *[""] * bool(lines),
-        *map(inert, lines),
-        sep="\n",
-    )
+    lines = []
+    for term, test in tests.items():
+        if p := p_value(test.p):
+            lines.append(f"Test of {term}: F({test.df}, {test.df_denominator:.4g}) = {test.statistic:.4g}, p {p}")
+        else:
+            lines.append(f"Test of {term}: too few rows or clusters bear on it to give a p-value")
+    lines += [f"{text} = {estimate}" for text, estimate in derived.items()]
+    lines += [f"{name} on new data: {estimate}" for name, estimate in metrics.items()]
+    print(fit.summary(output.level, width=width(), everything=output.everything))
+    if lines:
+        print("", *map(inert, lines), sep="\n")

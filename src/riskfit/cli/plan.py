@@ -30,22 +30,26 @@ def command(
 
     with inputs.opened(data, reading, fitting) as source:
         fit = riskfit.fit(inputs.model(formula, start), source, **inputs.keywords(fitting))
-        regret, curve = fit.regret(reference, level), fit.learning_curve(size or None, level)
-        targets = {
-            name: value for name, value in {"excess": excess, "risk": risk, "slope": slope}.items() if value is not None
-        }
+        regret = fit.regret(reference, level)
+        curve = fit.learning_curve(size or None, level)
+        given = {"excess": excess, "risk": risk, "slope": slope}
+        targets = {name: value for name, value in given.items() if value is not None}
         needed = {name: fit.rows_needed(**{name: value}, level=level) for name, value in targets.items()}  # type: ignore[arg-type]
         if json:
-            parts = {
-                name: vars(getattr(regret, name)) for name in ("risk", "best_in_class", "estimation", "approximation")
-            }
-            words = {"shrinkage": regret.shrinkage, "reference": regret.reference, "advice": regret.advice}
-            rest = {
-                "learning_curve": curve.to_dict("records"),
-                "rows_needed": {name: vars(own) for name, own in needed.items()},
-            }
             outputs.print_json(
-                {"n": fit.n, **parts, **words, **rest, "diagnostics": [vars(own) for own in fit.diagnostics]}
+                {
+                    "n": fit.n,
+                    "risk": vars(regret.risk),
+                    "best_in_class": vars(regret.best_in_class),
+                    "estimation": vars(regret.estimation),
+                    "approximation": vars(regret.approximation),
+                    "shrinkage": regret.shrinkage,
+                    "reference": regret.reference,
+                    "advice": regret.advice,
+                    "learning_curve": curve.to_dict("records"),
+                    "rows_needed": {name: vars(rows) for name, rows in needed.items()},
+                    "diagnostics": [vars(diagnostic) for diagnostic in fit.diagnostics],
+                }
             )
             return
         lines = [repr(regret), "", *text.learning_curve(curve, level)]

@@ -26,7 +26,10 @@ def command(
     from riskfit.report.text import candidates
 
     inputs.check_outputs([data], [output.save, output.report, output.rows])
-    axes = {name: _values(text) for name, text in (inputs.assignment(one, "--grid", "d=0..10") for one in grid or ())}
+    axes = {}
+    for assignment in grid or ():
+        name, text = inputs.assignment(assignment, "--grid", "d=0..10")
+        axes[name] = _values(text)
     with inputs.opened(data, reading, fitting) as source:
         template = formulas[0] if len(formulas) == 1 else formulas
         fit = riskfit.select(template, source, axes, rule=rule, **inputs.keywords(fitting, many_penalties=True))
@@ -36,6 +39,7 @@ def command(
 
 
 def _values(text: str) -> Any:
+    """The values of a --grid: a range with both its ends, such as 0..10, or a list with commas."""
     if span := re.fullmatch(r"(-?\d{1,9}) ?(?:\.\.|:|-) ?(-?\d{1,9})", text):
         return range(int(span[1]), int(span[2]) + 1)
     return [int(value) if re.fullmatch(r" *-?\d{1,18} *", value) else value.strip() for value in text.split(",")]
