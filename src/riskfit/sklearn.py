@@ -245,15 +245,14 @@ class RiskClassifier(ClassifierMixin, _RiskEstimator):
         present = np.bincount(codes, weights) > 0
         if present.sum() < 2:
             raise RiskfitError("The outcome has only one class. A classifier needs at least two classes.")
-        if as_loss(self.loss).outcome == "number":
-            raise RiskfitError(f"The {as_loss(self.loss).name} loss is for numbers. Use RiskRegressor.")
-        if present.sum() > 2 and self.loss not in ("logistic", "multinomial"):
-            raise RiskfitError(f"Only binary classification is supported by the {self.loss} loss.")
-        loss = self.loss
-        if present.sum() > 2:
-            loss = "multinomial"
-        elif loss == "multinomial":
-            loss = "logistic"
+        loss = as_loss(self.loss)
+        if not loss.outcome.is_class:
+            raise RiskfitError(f"The {loss.name} loss is for numbers. Use RiskRegressor.")
+        two, many = as_loss("logistic"), as_loss("multinomial")
+        if loss in (two, many):
+            loss = many if present.sum() > 2 else two
+        elif present.sum() > 2 and loss.outcome.is_binary:
+            raise RiskfitError(f"Only binary classification is supported by the {loss.name} loss.")
         table = self._fit(X, codes, sample_weight, loss)
         if len(table) > 1:
             table = np.pad(table, ((1, 0), (0, 0)))  # the baseline class's scores are 0

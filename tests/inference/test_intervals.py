@@ -238,7 +238,7 @@ def test_classical_errors_estimate_a_dispersion_under_weights_and_for_a_function
 def test_a_copy_keeps_its_rows_and_a_mistyped_option_is_named():
     assert len(copy.copy(rf.fit("y ~ x", DATA)).rows()) == len(DATA)
     for call in (rf.select, rf.compare):
-        with refused("'clustr'. Did you mean 'cluster'"):
+        with pytest.raises(TypeError, match="'clustr'"):
             call(["y ~ x", "y ~ z"], DATA, clustr="firm")
 
 

@@ -116,3 +116,10 @@ def test_estimators_in_pipelines_and_joblib(tmp_path):
         rf.fit(X, DATA.label, loss="multinomial", penalty=rf.lasso(0.01)).predict(X)["estimate"],
     )
     assert loaded[-1].fit_.risk() == pipeline[-1].fit_.risk()
+
+
+def test_a_classifier_reads_its_loss_as_fit_does():
+    close(RiskClassifier(loss="Logistic").fit(X, DATA.label).coef_, RiskClassifier().fit(X, DATA.label).coef_)
+    for loss, match in (("squared", "Use RiskRegressor"), ("probit", "Only binary")):
+        with refused(match):
+            RiskClassifier(loss=loss).fit(X, DATA.label)

@@ -39,27 +39,18 @@ def opened(path: str, reading: Reading, fitting: Fitting | None = None) -> Itera
 
 def _on_cluster(path: str, options: dict[str, Any], address: str, stack: ExitStack) -> Any:
     from riskfit.data import sources
-    from riskfit.data.files.discovery import files_at
-    from riskfit.data.files.writing import PARQUET_SUFFIXES
-    from riskfit.data.streams import StreamSource
 
     try:
         from distributed import Client
 
-        from riskfit.data.partitions import RemoteStream
+        source = sources.remote_stream(path, options)
     except ImportError:
         raise RiskfitError('--scheduler needs Dask. Install it with: pip install "riskfit[dask]"') from None
-    path = os.path.abspath(os.path.expanduser(path))
-    stream = None
-    if files_at(path)[0].lower().endswith(PARQUET_SUFFIXES):
-        stream = sources.stream(path, **options)
-    if not isinstance(stream, StreamSource):
-        raise RiskfitError("--scheduler needs Parquet files, at a path that the workers can see too.")
     try:
         stack.enter_context(Client(address, timeout=CONNECT_TIMEOUT))
     except (OSError, ValueError, TypeError) as error:
         raise RiskfitError(f"Cannot reach the scheduler at {address}: {error}.") from None
-    return RemoteStream(stream)
+    return source
 
 
 def keywords(fitting: Fitting, *, many_penalties: bool = False) -> dict[str, Any]:

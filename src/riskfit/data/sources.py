@@ -186,6 +186,20 @@ def stream(
     return open_path(path, options, streamed=True)
 
 
+def remote_stream(path: str, options: dict[str, Any]) -> Source:
+    """Parquet files that Dask's workers read for themselves. `options` are those of `stream`."""
+    from riskfit.data.files.discovery import PARQUET_SUFFIXES, files_at
+    from riskfit.data.partitions import RemoteStream
+    from riskfit.data.streams import StreamSource
+
+    path = os.path.abspath(_path(path))
+    if files_at(path)[0].lower().endswith(PARQUET_SUFFIXES):
+        source = stream(path, **options)
+        if isinstance(source, StreamSource):
+            return RemoteStream(source)
+    raise RiskfitError("--scheduler needs Parquet files, at a path that the workers can see too.")
+
+
 def _path(path: Any) -> str:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise RiskfitError(f"The path of a file is needed, not {path!r:.60}.")
