@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from helpers import close, left_out_losses, refused, simulated
+from helpers import SMOOTH, close, left_out_losses, refused, simulated
 from scipy.optimize import minimize
 
 import riskfit as rf
-from riskfit.losses.outcomes import Outcome
+from riskfit.losses.base import LOG, REGISTERED, Link
+from riskfit.losses.outcomes import Outcome, TwoClasses
 
 DATA = simulated()
 
@@ -135,3 +136,100 @@ def test_an_outcome_may_have_two_columns(tmp_path):
     close(fit.predict(data[["x"]]).estimate, X @ fit.coef)
     with refused("no meaning"):
         fit.risk(metric="mse")
+
+
+def variant(**members):
+    return type("Variant", (Hyperbola,), members)
+
+
+def altered(change):
+    return variant(expand=lambda self, y, eta: change(*Hyperbola.expand(self, y, eta)))
+
+
+def in_place(self, y, eta):
+    eta -= y
+    return Hyperbola.expand(self, 0, eta)
+
+
+@pytest.mark.parametrize(
+    ("kind", "match"),
+    [
+        (altered(lambda value, gradient, curvature: (value, gradient, 1 / value)), "second derivative is wrong"),
+        (altered(lambda value, gradient, curvature: (value, gradient, 1.01 * curvature)), "second derivative is wrong"),
+        (altered(lambda value, gradient, curvature: (value, gradient, 0 * curvature)), "second derivative is wrong"),
+        (altered(lambda value, gradient, curvature: (value, -gradient, curvature)), "first derivative is wrong"),
+        (altered(lambda value, gradient, curvature: (2 * value, gradient, curvature)), "`value` differs"),
+        (altered(lambda value, gradient, curvature: (value, gradient, 2.0)), "a number for each row"),
+        (variant(expand=in_place), "in place"),
+        (variant(link="log"), "must be a Link"),
+        (variant(link=LOG._replace(derivative=np.ones_like)), "not that of `mean`"),
+        (variant(link=Link("inverse", np.reciprocal, lambda eta: -1 / eta**2, np.reciprocal)), "must rise"),
+        (variant(title=None), "needs a `title`"),
+    ],
+)
+def test_a_slip_is_named(kind, match):
+    with refused(match):
+        rf.fit("y ~ x", DATA, loss=kind())
+
+
+@pytest.mark.parametrize("name", sorted(SMOOTH.keys() - {"multinomial", "expression"}))
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (1e7, 0), (1, 1e7)])
+def test_right_derivatives_pass_in_any_units(name, scale, shift):
+    loss, outcome = SMOOTH[name]
+    data = DATA if outcome == "event" else DATA.assign(**{outcome: DATA[outcome] * scale + shift})
+    ours = rf.fit(f"{outcome} ~ x", data, loss=rf.negative_binomial(2) if name == "negative_binomial" else loss)
+    theirs = type("Theirs", (type(ours.loss),), {"__module__": __name__})(**ours.loss.settings())
+    close(rf.fit(f"{outcome} ~ x", data, loss=theirs).coef, ours.coef, 1e-5)
+
+
+def test_what_would_not_come_back_is_not_saved(tmp_path):
+    def hide_the_width(self, width):
+        object.__setattr__(self, "hidden", width)
+
+    hidden = variant(name="hidden", __init__=hide_the_width)
+    fits = [rf.fit("y ~ x", DATA, loss=hidden(width)) for width in (1, 2)]
+    with refused("keeps 'hidden' outside its fields"):
+        fits[0].save(tmp_path / "model.json")
+    with refused("loss"):
+        rf.compare(fits)
+    with refused("'width' of Hyperbola cannot be saved"):
+        rf.fit("y ~ x", DATA, loss=Hyperbola(np.array([True]))).save(tmp_path / "model.json")
+
+
+def test_a_class_that_has_changed_is_refused(tmp_path, monkeypatch):
+    rf.fit("y ~ x", DATA, loss=Hyperbola()).save(tmp_path / "model.json")
+    monkeypatch.setitem(REGISTERED, "hyperbola", variant(link=LOG))
+    with refused("no longer gives the values"):
+        rf.load(tmp_path / "model.json")
+
+
+@dataclass(frozen=True)
+class LogLog(rf.Loss):
+    """Its probability is a half where η is not 0."""
+
+    name = title = "cloglog"
+    outcome = TwoClasses()
+    predicts_mean = True
+    link = Link(
+        "cloglog",
+        lambda eta: -np.expm1(-np.exp(eta)),
+        lambda eta: np.exp(eta - np.exp(eta)),
+        lambda p: np.log(-np.log1p(-p)),
+    )
+
+    def value(self, y, eta):
+        return (1 - y) * np.exp(eta) - y * np.log(self.link.mean(eta))
+
+    def expand(self, y, eta):
+        rate = np.exp(eta)
+        ratio = rate / np.expm1(rate)
+        return self.value(y, eta), (1 - y) * rate - y * ratio, (1 - y) * rate - y * ratio * (1 - rate - ratio)
+
+
+def test_its_metrics_are_those_of_its_own_predictions():
+    fit = rf.fit("event ~ x + z", DATA, loss=LogLog())
+    chance = fit.predict(DATA).estimate
+    close(fit.risk(metric="error", data=DATA).value, np.mean((chance > 0.5) != DATA.event))
+    close(fit.risk(metric="brier", data=DATA).value, np.mean(np.square(chance - DATA.event)))
+    with refused("no meaning"):
+        fit.risk(metric="deviance")

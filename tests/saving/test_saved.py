@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import pickle
 import warnings
 
 import numpy as np
@@ -52,6 +53,12 @@ def test_a_version_1_model_opens_whole(name, tmp_path):
         )
     attached.save(tmp_path / "again.json")
     assert str(rf.load(tmp_path / "again.json")) == str(attached)
+
+
+def test_a_loss_that_the_first_release_pickled_opens():
+    huber = b"criskfit.losses.regression\nHuber\n)\x81}(Vk\nF2.0\nVthreshold\nNVlearnt\n\x89ub."
+    counts = b"criskfit.losses.deviances\nNegativeBinomial\n)\x81}(Vtheta\nF3.0\nVlearnt\n\x89ub."
+    assert pickle.loads(huber) == rf.huber(2) and pickle.loads(counts) == rf.negative_binomial(3)
 
 
 def test_a_version_1_penalised_model_says_what_its_intervals_are_for():

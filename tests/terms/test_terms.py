@@ -109,3 +109,48 @@ def test_a_penalty_matrix_gives_the_closed_form():
 def test_a_term_cannot_take_the_place_of_one_of_ours():
     with refused("Choose another"):
         type("Impostor", (Bumps,), {"kind": "impostor", "functions": ("spline",)})
+
+
+def variant(**members):
+    return type("Variant", (Bumps,), {"kind": "variant", "functions": ("variant",), **members})
+
+
+@pytest.mark.parametrize(
+    ("members", "match"),
+    [
+        ({"columns": lambda self, values: Bumps.columns(self, values).T}, "shape"),
+        ({"suffixes": ("only",), "penalty": None}, "a column for each suffix"),
+        ({"columns": lambda self, values: Bumps.columns(self, np.log(values))}, "not a finite number in row 1,"),
+        ({"columns": lambda self, values: Bumps.columns(self, values - values.mean())}, "depend on the other rows"),
+        ({"penalty": lambda self: np.eye(6)}, "must be a property"),
+        ({"penalty": np.eye(5)}, "6 × 6"),
+        ({"penalty": np.triu(np.ones((6, 6)))}, "symmetric"),
+        ({"penalty": -np.ones(6)}, "positive semi-definite"),
+    ],
+)
+def test_a_slip_is_named(members, match):
+    variant(**members)
+    with refused(match):
+        rf.fit("y ~ variant(x)", DATA)
+
+
+def test_what_would_not_come_back_is_not_saved(tmp_path):
+    def learn_outside_the_fields(self, rows, survey):
+        learnt = Bumps.learn(self, rows, survey)
+        object.__setattr__(learnt, "knot", 1.0)
+        return learnt
+
+    variant(learn=learn_outside_the_fields)
+    with refused("keeps 'knot' outside its fields"):
+        rf.fit("y ~ variant(x)", DATA).save(tmp_path / "model.json")
+    variant(learn=lambda self, rows, survey: replace(self, centres=list(range(6))))
+    with refused("'centres' of Variant cannot be saved"):
+        rf.fit("y ~ variant(x)", DATA).save(tmp_path / "model.json")
+
+
+def test_a_class_that_has_changed_is_refused(tmp_path):
+    variant()
+    rf.fit("y ~ variant(x)", DATA).save(tmp_path / "model.json")
+    variant(columns=lambda self, values: Bumps.columns(self, 2 * values))
+    with refused("no longer gives the values"):
+        rf.load(tmp_path / "model.json")

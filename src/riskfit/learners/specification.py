@@ -15,7 +15,7 @@ from riskfit.expressions import Name
 from riskfit.losses.base import Loss
 from riskfit.model.posing import pose
 from riskfit.model.problem import Problem, model_of
-from riskfit.model.settings import for_outcomes
+from riskfit.model.settings import check_own_loss, for_outcomes
 from riskfit.penalties import Penalty
 from riskfit.terms.arrays import ArrayDesign, array_source
 from riskfit.terms.binding import Request, bind
@@ -78,7 +78,9 @@ class Specification:
         bound = bind(design, source, self.reading)
         loss = for_outcomes(self.loss, bound)
         self._check_supported(bound.design, loss, source)
-        return pose(bound, model_of(loss, bound.design), self.penalty)
+        problem = pose(bound, model_of(loss, bound.design), self.penalty)
+        check_own_loss(problem)
+        return problem
 
     def _check_supported(self, design: Design, loss: Loss, source: Source) -> None:
         given, curved = self.request.given(), isinstance(design, ColumnsDesign)

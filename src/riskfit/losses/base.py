@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,6 +16,7 @@ from riskfit.errors import RiskfitError
 from riskfit.linalg import Array
 from riskfit.losses.fits import Fitted, Sampling, Trial
 from riskfit.losses.outcomes import Classes, Outcome
+from riskfit.subclasses import as_fields, check_saveable, check_unchanged, is_ours, probed, undeclared
 
 
 class Link(NamedTuple):
@@ -84,7 +85,8 @@ class Loss(ABC):
 
     The fields of a subclass are its settings. One that has a `name` of its own is registered when it is defined, so
     its fits can be saved, pickled, and loaded wherever its class has been imported. The defaults claim nothing that
-    could be false: declare `floor`, `predicts_mean` and `link` where they are known.
+    could be false: declare `floor`, `predicts_mean` and `link` where they are known. A fit first checks the
+    derivatives against finite differences, on some of its rows.
 
     Attributes
     ----------
@@ -95,7 +97,7 @@ class Loss(ABC):
     outcome : Outcome
         How the left of the formula is read: by default, as one number.
     link : Link
-        How η becomes a prediction.
+        How η becomes a prediction, which must rise with it.
     floor : float
         No value is lower.
     predicts_mean : bool
@@ -141,7 +143,7 @@ class Loss(ABC):
         name = vars(cls).get("name")
         if not isinstance(name, str):
             return
-        if name in REGISTERED and REGISTERED[name].__module__.startswith("riskfit."):
+        if name in REGISTERED and is_ours(REGISTERED[name]):
             return  # a user's loss of that name works, but cannot be saved
         REGISTERED[name] = cls
 
@@ -222,15 +224,18 @@ class Loss(ABC):
     def row_metrics(self) -> dict[str, RowMetric]:
         """The scores that suit this loss and are means over the rows."""
         mean = self.link.mean
-        metrics = {}
-        if self.predicts_mean:
-            factor = 1 if self.quadratic else 2
-            metrics["deviance"] = RowMetric(lambda y, eta: factor * self.value(y, eta))
-        if self.outcome.is_binary:
-            metrics["error"] = RowMetric(lambda y, eta: ((eta > 0) != y) * 1.0, 1.0)
+        squared = RowMetric(lambda y, eta: np.square(y - mean(eta)))
+        absolute = RowMetric(lambda y, eta: np.abs(y - mean(eta)))
         if not self.outcome.is_class and self.outcome.function is None:
-            metrics["mse"] = RowMetric(lambda y, eta: np.square(y - mean(eta)))
-            metrics["mae"] = RowMetric(lambda y, eta: np.abs(y - mean(eta)))
+            return {"mse": squared, "mae": absolute}
+        if not self.outcome.is_binary:
+            return {}
+        gives_probabilities = self.predicts_mean or not self.link.has_units
+        cut = self.link.of(0.5) if gives_probabilities else 0.0
+        metrics = {"error": RowMetric(lambda y, eta: ((eta > cut) != y) * 1.0, 1.0)}
+        if gives_probabilities:
+            brier = squared._replace(ceiling=1.0)
+            metrics |= {"brier": brier, "mse": brier, "mae": absolute._replace(ceiling=1.0)}
         return metrics
 
     def eta_of(self, prediction: Array, mean_outcome: float) -> Array:
@@ -293,30 +298,39 @@ class Loss(ABC):
         return margins if limit is None else margins * (limit == 0)[:, None]
 
     def settings(self) -> dict[str, Any]:
-        """The fields, as they are saved."""
-        return asdict(self)
+        """The fields, as they are saved; and any other attributes, since they too tell one loss from another."""
+        return {field.name: getattr(self, field.name) for field in fields(self)} | undeclared(self)
 
     def to_json(self) -> dict[str, Any]:
         """As plain data."""
         registered = REGISTERED.get(self.name)
         if registered is None or registered.__qualname__ != type(self).__qualname__:
             raise RiskfitError(f"{type(self).__name__} needs a `name` of its own before its fit can be saved.")
-        settings = self.settings()
-        for key, value in settings.items():
-            if not isinstance(value, str | int | float | np.number | np.ndarray | tuple | None):
-                raise RiskfitError(
-                    f"The setting {key!r} of {type(self).__name__} is a {type(value).__name__}. "
-                    "A saved model holds only numbers, text, tuples and arrays."
-                )
-        return {"name": self.name, "settings": settings}
+        saved: dict[str, Any] = {"name": self.name, "settings": self.settings()}
+        if not is_ours(type(self)):
+            check_saveable(self, saved["settings"])
+            saved["probes"] = self._probed()
+        return saved
+
+    def _probed(self) -> list[Array]:
+        """Its values and predictions at fixed places, which show whether the class has changed."""
+
+        def answer(probe: float) -> Array:
+            y = np.array([0.0, 1.0, 1.0 if self.outcome.is_class else abs(probe)])
+            eta = np.full(3 if self.outputs is None else (3, self.outputs), probe)
+            return np.append(self.value(y, eta), self.link.mean(eta))
+
+        return probed(answer)
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> Loss:
         """The inverse of `to_json`. Only a class that is already imported is used."""
         if saved["name"] not in REGISTERED:
             raise RiskfitError(f"it has the loss {saved['name']!r}. Import that loss's class first")
-        settings = {key: tuple(own) if isinstance(own, list) else own for key, own in saved["settings"].items()}
-        return REGISTERED[saved["name"]](**settings)
+        loss = REGISTERED[saved["name"]](**as_fields(saved["settings"]))
+        if not is_ours(type(loss)):
+            check_unchanged(loss, loss._probed(), saved["probes"])
+        return loss
 
     def describe(self) -> str:
         """Its name and settings, for the printout."""
@@ -326,13 +340,19 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class Discrepancy(Loss):
-    """A loss that is convex and never negative, as all the built-in ones are."""
+    """A convex loss that is 0 for a perfect fit. One that `predicts_mean` is half a deviance, or is `quadratic`."""
 
     floor = 0.0
 
     @property
     def convex(self) -> bool:
         return True
+
+    def row_metrics(self) -> dict[str, RowMetric]:
+        if not self.predicts_mean:
+            return super().row_metrics()
+        factor = 1 if self.quadratic else 2
+        return {"deviance": RowMetric(lambda y, eta: factor * self.value(y, eta))} | super().row_metrics()
 
 
 @dataclass(frozen=True)

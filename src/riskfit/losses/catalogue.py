@@ -9,6 +9,7 @@ from riskfit.errors import RiskfitError, number
 from riskfit.expressions.settings import call_from_text
 from riskfit.losses import classification as classification  # importing a loss registers it
 from riskfit.losses.base import REGISTERED, Loss
+from riskfit.losses.checks import check_declared
 from riskfit.losses.deviances import Gamma, Poisson, Tweedie
 from riskfit.losses.huber import Huber
 from riskfit.losses.kinked import Newsvendor, Quantile
@@ -16,6 +17,7 @@ from riskfit.losses.negative_binomial import NegativeBinomial
 from riskfit.losses.regression import Expectile
 from riskfit.losses.traced import Traced
 from riskfit.losses.written import Written, WrittenKinked
+from riskfit.subclasses import is_ours
 
 
 def quantile(tau: float) -> Loss:
@@ -222,6 +224,8 @@ _OTHER_NAMES = {"binomial": "logistic", "logit": "logistic", "gaussian": "square
 def as_loss(given: Any) -> Loss:
     """A loss from itself, its name, a call such as "quantile(0.9)", or an expression in y and eta."""
     if isinstance(given, Loss):
+        if not is_ours(type(given)):
+            check_declared(given)
         return given
     if not isinstance(given, str):
         raise RiskfitError(

@@ -31,12 +31,6 @@ class Binary(Discrepancy, LikelihoodLoss):
     def from_evidence(self, evidence: Array) -> Array:
         return evidence[:, 1] / evidence.sum(axis=1)
 
-    def row_metrics(self) -> dict[str, RowMetric]:
-        mean = self.link.mean
-        brier = RowMetric(lambda y, eta: np.square(y - mean(eta)), 1.0)
-        absolute = RowMetric(lambda y, eta: np.abs(y - mean(eta)), 1.0)
-        return super().row_metrics() | {"brier": brier, "mse": brier, "mae": absolute}
-
 
 @dataclass(frozen=True)
 class Logistic(Binary):

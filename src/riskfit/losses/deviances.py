@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 from scipy.special import gammaln
@@ -102,3 +103,10 @@ class Tweedie(Deviance):
         return np.square(
             y * np.exp(np.minimum(-self.power / 2 * eta, LARGEST_LOG)) - np.exp((1 - self.power / 2) * eta)
         )
+
+
+def __getattr__(name: str) -> type:
+    """A scikit-learn estimator that version 0.1.0 pickled looks for its loss here."""
+    if name != "NegativeBinomial":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("riskfit.losses.negative_binomial").NegativeBinomial

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 
@@ -48,3 +49,10 @@ class Expectile(Discrepancy):
         gap = eta - y
         side = np.where(gap < 0, self.tau, 1 - self.tau)
         return side * gap * gap, 2 * side * gap, 2 * side
+
+
+def __getattr__(name: str) -> type:
+    """A scikit-learn estimator that version 0.1.0 pickled looks for its loss here."""
+    if name != "Huber":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("riskfit.losses.huber").Huber

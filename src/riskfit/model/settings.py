@@ -1,4 +1,4 @@
-"""A loss's settings that are learnt from the data, once, and then frozen."""
+"""What a loss needs of the data before a fit: settings that are learnt once and frozen, and rows to be checked on."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfit.data.blocks import Dataset
+from riskfit.data.blocks import Block, Dataset
 from riskfit.data.table import Table
 from riskfit.linalg import Array
 from riskfit.losses.base import Loss
+from riskfit.losses.checks import check_derivatives
 from riskfit.model.problem import Problem
 from riskfit.model.solution import Solution
+from riskfit.subclasses import is_ours
 from riskfit.terms.binding import Bound
 
 SAMPLED_OUTCOMES = 64  # from each table
+CHECKED_ROWS = 200  # from each block: enough to show a slip that touches one row in fifty
 
 # Solves a problem. Given a solution to start from it keeps that one's strengths, and otherwise it chooses them.
 Fitter = Callable[[Problem, Solution | None], Solution]
@@ -28,6 +31,20 @@ def for_outcomes(loss: Loss, bound: Bound) -> Loss:
         return [bound.rows.outcome_columns(table)[0].numbers()[:SAMPLED_OUTCOMES].copy()]
 
     return loss.for_outcomes(bound.design.classes, lambda: np.concatenate(bound.rows.sum(some, bound.rows.others)))
+
+
+def check_own_loss(problem: Problem) -> None:
+    """A user's smooth loss with one output must have the right derivatives."""
+    model = problem.model
+    if is_ours(type(model.loss)) or not model.loss.smooth or model.is_vector:
+        return
+
+    def some(block: Block) -> tuple[list[Array], list[Array]]:
+        rows = block.rows(np.arange(0, len(block), 1 + len(block) // CHECKED_ROWS))
+        return [rows.y], [model.eta(rows, problem.start)]
+
+    y, start = problem.base.data.sum(some)
+    check_derivatives(model.loss, np.concatenate(y), np.concatenate(start))
 
 
 @dataclass

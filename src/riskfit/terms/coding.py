@@ -12,6 +12,8 @@ import numpy as np
 
 from riskfit.errors import RiskfitError
 from riskfit.linalg import Array
+from riskfit.subclasses import is_ours
+from riskfit.terms.checks import check_penalty
 from riskfit.terms.design import MOST_COLUMNS, ColumnGroup, FactorCoding, NumberCoding
 from riskfit.terms.term import Term
 
@@ -93,6 +95,9 @@ def _penalty(terms: Sequence[Term], parts: Sequence[FactorCoding | NumberCoding]
     own = [term.penalty for term in terms]
     if all(penalty is None for penalty in own):
         return None
+    for term, penalty, part in zip(terms, own, parts, strict=True):
+        if penalty is not None and not is_ours(type(term)):
+            check_penalty(term.label, penalty, part.width)
     padded = [np.zeros(part.width) if penalty is None else penalty for penalty, part in zip(own, parts, strict=True)]
     total = reduce(_kronecker_sum, padded)
     return total if total.any() else None

@@ -16,6 +16,8 @@ from riskfit.expressions import FUNCTIONS, Call, Name, Node, Text, render
 from riskfit.expressions.evaluation import check
 from riskfit.expressions.settings import call_checked, constant
 from riskfit.linalg import Array
+from riskfit.subclasses import as_fields, check_saveable, check_unchanged, is_ours, probed
+from riskfit.terms.checks import checked_columns
 from riskfit.terms.design import Design, FactorCoding, NumberCoding, Training
 from riskfit.terms.scalars import LEARNT, learn_scalars
 
@@ -50,11 +52,12 @@ class Term(ABC):
 
     def __init_subclass__(cls) -> None:
         if "kind" not in vars(cls):
+            if "functions" in vars(cls):
+                raise RiskfitError(f"{cls.__name__} needs a `kind` of its own, to go with its `functions`.")
             return
         own = dict.fromkeys(vars(cls).get("functions", ()), cls)
         taken = [KINDS.get(cls.kind), *(FUNCTION_TERMS.get(function) for function in own)]
-        is_ours = any(other is not None and other.__module__.startswith("riskfit.") for other in taken)
-        if is_ours or own.keys() & {*FUNCTIONS, *LEARNT}:
+        if any(other is not None and is_ours(other) for other in taken) or own.keys() & {*FUNCTIONS, *LEARNT}:
             raise RiskfitError(f"{cls.__name__} has the kind or a function of one of riskfit's own. Choose another.")
         KINDS[cls.kind] = cls
         FUNCTION_TERMS.update(own)
@@ -130,15 +133,26 @@ class Term(ABC):
             raise RiskfitError(f"{type(self).__name__} needs a `kind` of its own before it can be saved.")
         own = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         trees = [render(tree, exact=True) for tree in self.trees]
-        return {"kind": self.kind, "label": self.label, "trees": trees, "fields": own}
+        saved: dict[str, Any] = {"kind": self.kind, "label": self.label, "trees": trees, "fields": own}
+        if not is_ours(type(self)):
+            check_saveable(self, own)
+            saved["probes"] = self._probed()
+        return saved
+
+    def _probed(self) -> list[Array]:
+        """Its columns at fixed values, where it has such a thing, which show whether the class has changed."""
+        return []
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> Term:
         """The inverse of `to_json`. Only a class that is already imported is used."""
         if saved["kind"] not in KINDS:
             raise RiskfitError(f"it has a term of the kind {saved['kind']!r}. Import that term's class first")
-        own = {name: tuple(value) if isinstance(value, list) else value for name, value in saved["fields"].items()}
-        return KINDS[saved["kind"]](str(saved["label"]), tuple(map(expressions.parse, saved["trees"])), **own)
+        trees = tuple(map(expressions.parse, saved["trees"]))
+        term = KINDS[saved["kind"]](str(saved["label"]), trees, **as_fields(saved["fields"]))
+        if not is_ours(type(term)):
+            check_unchanged(term, term._probed(), saved["probes"])
+        return term
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +169,14 @@ class Basis(Term):
         """What each column's name has in brackets after the label."""
 
     def encode(self, design: Design, table: Table, unseen: str) -> Array:
-        return np.asarray(self.columns(*(design.evaluate(tree, table) for tree in self.trees)), np.float64).T
+        values = [design.evaluate(tree, table) for tree in self.trees]
+        if is_ours(type(self)):
+            return np.asarray(self.columns(*values), np.float64).T
+        return checked_columns(self.label, self.columns, values, len(self.suffixes), table).T
+
+    def _probed(self) -> list[Array]:
+        # Each variable gets a value of its own, so that swapping two of them shows.
+        return probed(lambda probe: self.columns(*(np.array([probe * (1 + at)]) for at in range(len(self.trees)))))
 
     def column_names(self, reduced: bool) -> list[str]:
         return [f"{self.label}[{suffix}]" for suffix in self.suffixes]
