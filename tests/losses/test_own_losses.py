@@ -48,6 +48,12 @@ def test_a_subclass_is_assumed_nothing_that_it_does_not_declare():
     close(rf.fit("y ~ x", data, loss=Cauchy()).coef, rf.fit("y ~ x", data, loss="log1p((y - eta)^2)").coef)
 
 
+@pytest.mark.parametrize("median", [690, 705, 715, 730, 745, 760])
+def test_a_start_where_the_curvature_underflows_is_not_taken_for_the_minimum(median):
+    y = DATA.amount * median / DATA.amount.median()
+    close(rf.fit("y ~ 1", {"y": y}, loss=Exponential()).coef, np.log(y.mean()))
+
+
 @dataclass(frozen=True)
 class Hyperbola(rf.Loss):
     width: float = 1.0

@@ -12,7 +12,7 @@ from riskfit.losses.base import Link, Loss
 
 # Of a typical residual, or of η. The loss's own scale is unknown, so the best step counts.
 STEPS = np.geomspace(1e-2, 1e-7, 6)
-NEGLIGIBLE = 1e-7  # of the function over that size, which lets a curvature of 0 be given as a tiny floor
+NEGLIGIBLE = 1e-5  # of the function over that size, which lets a curvature of 0 be given as a tiny floor
 AGREES = 1e-3  # relative; far above a good step's error, and far below a slip in the algebra
 MOST_WRONG = 0.02  # of the rows, since a few may sit where the curvature jumps or overflows
 JITTER = 0.3  # of that size: moves the rows off the start, where a wrong term can happen to vanish

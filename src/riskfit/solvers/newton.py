@@ -77,6 +77,8 @@ def newton(
         decrement = float(-gradient @ step)
         rate = decrement / previous
         enough = goal(objective, here, tolerance)
+        if np.isinf(decrement) and np.isinf(enough):  # the curvature is all but 0, and ∞ ≤ ∞ would pass for convergence
+            raise NoOptimumError("The risk is flat, or curves downwards, in some direction.")
         slow = fresh and rate > SLOW_RATE and not constant
         stalled = _stalled(objective, here)
         if slow and decrement <= max(enough, stalled, NEGLIGIBLE_GAIN * first.dispersion):
