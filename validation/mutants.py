@@ -14,8 +14,9 @@ ROOT = Path(__file__).parent.parent
 
 # file -> (the mistake, the tests that catch it, the text, its replacement)
 MISTAKES = {
-    "model/kinks.py": [
-        ("double the bandwidth", "intervals", "return 0.9 * spread", "return 1.8 * spread"),
+    "losses/kinked.py": [
+        ("double the bandwidth", "intervals", "return 0.9 * residual_scale", "return 1.8 * residual_scale"),
+        ("no note on an exact kinked fit", "standard_errors", "train <= EXACT_FIT *", "train < -EXACT_FIT *"),
     ],
     "evaluation/auc.py": [
         ("double the AUC's standard error", "metrics", "se = np.sqrt(variance +", "se = 2 * np.sqrt(variance +"),
@@ -37,9 +38,18 @@ MISTAKES = {
             "critical(level, self._df(weights))",
         ),
     ],
-    "inference/unit_influence.py": [
+    "data/units.py": [
+        ("a fold's search keeps all the blocks", "time", "round(self.count * times / self.times)", "self.count"),
         ("refits see their own block", "time", "np.cumsum(chosen) == 0", "np.cumsum(chosen) - chosen == 0"),
         ("refits see later blocks", "time", "np.cumsum(chosen) == 0", "~chosen"),
+        (
+            "blocks ignore the lag",
+            "standard_errors",
+            "default_lag(times) if lag is None else lag",
+            "default_lag(times)",
+        ),
+    ],
+    "inference/unit_influence.py": [
         ("one step sees later blocks", "time", "np.cumsum(own[latest_first], axis=0)", "own[latest_first]"),
         (
             "one step sees its own block",
@@ -47,17 +57,10 @@ MISTAKES = {
             "np.cumsum(own[latest_first], axis=0)",
             "np.cumsum(own[latest_first], axis=0) - own[latest_first]",
         ),
-        (
-            "blocks ignore the lag",
-            "standard_errors",
-            "default_lag(times) if lag is None else lag",
-            "default_lag(times)",
-        ),
-        ("a fold's search keeps all the blocks", "time", "if not problem.partial:", "if True:"),
     ],
     "intervals.py": [
-        ("a difference ignores skewness", "comparing", "spread._replace(tail_scale=0.0).ends(level)[1]", "-np.inf"),
-        ("skewness may narrow a difference", "comparing", "spread.symmetric().ends(level)[1]", "-np.inf"),
+        ("a difference ignores skewness", "comparing", "estimate._replace(tail_scale=0.0).ends(level)[1]", "-np.inf"),
+        ("skewness may narrow a difference", "comparing", "estimate.symmetric().ends(level)[1]", "-np.inf"),
         ("a difference has no unseen tail", "comparing", "np.hypot(seen, _unseen(", "np.hypot(seen, 0 * _unseen("),
         (
             "a difference's ends are swapped",
@@ -82,13 +85,13 @@ MISTAKES = {
         ),
     ],
     "inference/serial.py": [
-        ("more cosines at most", "standard_errors", "0.4 * len(scores)", "0.6 * len(scores)"),
+        ("more cosines at most", "standard_errors", "COSINE_RATE = 0.4", "COSINE_RATE = 0.6"),
         ("cosines' autocorrelation stays biased", "standard_errors", " + 2 / length", ""),
-        ("cosines ignore the residuals", "standard_errors", "_persistence(slopes), ", ""),
+        ("cosines ignore the residuals", "standard_errors", "_persistence(gradients), ", ""),
         ("cosines ignore the scores", "standard_errors", "_persistence(scores), ", ""),
         ("cosines ignore sums of times", "time", "while not summed or len(scores) >= FEWEST_SUMS", "while not summed"),
         ("sums count unless clear", "intervals", "persistence > CLEAR / np.sqrt(length)", "True"),
-        ("scores in time forget weights", "standard_errors", "times(piece.mass, local.slope)", "local.slope"),
+        ("scores in time forget weights", "standard_errors", "times(piece.mass, local.gradient)", "local.gradient"),
     ],
     "inference/prediction.py": [
         (
@@ -101,11 +104,15 @@ MISTAKES = {
         (
             "no Bonferroni in a band",
             "intervals",
-            "self.wald.level(self.level), self._slopes",
-            "self.level, self._slopes",
+            "self.wald.level(self.level), self._derivatives",
+            "self.level, self._derivatives",
         ),
-        ("no Bonferroni in a prediction", "intervals", "critical(self.wald.level(self.level),", "critical(self.level,"),
-        ("a prediction's se stays on the link scale", "against_r", "se * link.derivative(eta)", "se"),
+        (
+            "no Bonferroni in a prediction",
+            "intervals",
+            "found.reach(self.wald.level(self.level),",
+            "found.reach(self.level,",
+        ),
         (
             "a class's interval is not rescaled",
             "standard_errors",
@@ -118,6 +125,9 @@ MISTAKES = {
             "np.minimum(low, found[0]), np.maximum(high, found[0])",
             "low, high",
         ),
+    ],
+    "inference/estimates.py": [
+        ("a prediction's se stays on the link scale", "against_r", "self.se * derivative(values)", "self.se"),
     ],
     "evaluation/resampling.py": [
         ("the bootstrap's optimism is halved", "standard_errors", "float(np.mean(gaps))", "float(np.mean(gaps)) / 2"),
@@ -140,8 +150,10 @@ MISTAKES = {
             "uniform(block.index // folds, 0)",
         ),
     ],
-    "learners/regression.py": [
-        ("folds have no pair variance", "standard_errors", "pair_variance=pairs)", "pair_variance=0.0)"),
+    "evaluation/evaluation.py": [
+        ("folds have no pair variance", "standard_errors", "pair_variance=pair_variance)", "pair_variance=0.0)"),
+    ],
+    "inference/sandwich.py": [
         ("the trace ignores clusters", "standard_errors", 'self.covariance("CR0")', 'self.covariance("HC0")'),
     ],
     "inference/criteria.py": [
@@ -153,13 +165,17 @@ MISTAKES = {
             "likelihood.per_loss",
         ),
         ("BIC counts one row fewer", "against_r", "np.log(n)", "np.log(n - 1)"),
-        ("j forgets weights", "standard_errors", "times(block.weight, local.slope)", "local.slope"),
+        ("j forgets weights", "standard_errors", "times(block.weight, local.gradient)", "local.gradient"),
         ("k omits the penalty", "penalties", "problem.in_columns.penalised(hessian)", "hessian"),
     ],
     "inference/diagnostics.py": [
         ("no note on high leverage", "standard_errors", "if len(high) and", "if False and"),
-        ("dependence is noted by chance", "standard_errors", "max(0.2, 4 / np.sqrt(bound.census.n_rows))", "0.2"),
-        ("no note on an exact kinked fit", "standard_errors", "rows.train <= 1e-8 *", "rows.train < -1e-8 *"),
+        (
+            "dependence is noted by chance",
+            "standard_errors",
+            "max(LEAST_AUTOCORRELATION, AUTOCORRELATION_Z / np.sqrt(bound.census.n_rows))",
+            "LEAST_AUTOCORRELATION",
+        ),
     ],
     "evaluation/metrics.py": [
         ("a metric has no pair variance", "metrics", "inflation=inflation", "inflation=1.0"),
@@ -168,65 +184,56 @@ MISTAKES = {
     ],
     "evaluation/comparing.py": [
         ("a comparison has no pair variance", "comparing", "down, _pair_variance(*pair), level", "down, 0.0, level"),
-        ("a reference has no pair variance", "comparing", "_pair_variance(*pair) if dependent else 0.0", "0.0"),
+        ("a reference has no pair variance", "comparing", "0.0 if pair is None else _pair_variance(*pair)", "0.0"),
         ("pair variances do not cancel", "comparing", " - 2 * cross", ""),
         ("a row is paired with itself", "comparing", " - found[3]", ""),
         ("pair variance forgets counts", "comparing", "pair[0].counts", "np.ones(len(pair[0]))"),
-        ("pair variance ignores clusters", "comparing", "if one.units_out is not None and", "if False and"),
+        ("pair variance ignores clusters", "comparing", "if ours.of_units is not None and", "if False and"),
         ("no Bonferroni among models", "selection", " / len(rest)", ""),
-        ("the noisiest setting is shared", "leaving_out", "min(losses, key=noise)", "max(losses, key=noise)"),
+        ("the noisiest setting is shared", "leaving_out", "min(losses, key=", "max(losses, key="),
     ],
     "learners/lasso_paths.py": [
         ("no check on folds", "paths", "if is_crowded(best.solution)", "if False"),
         ("folds keep the whole penalty", "paths", "np.sqrt(fold.n / problem.n) * ", ""),
         ("the check on folds forgets counts", "paths", "block.masses.sum()", "len(block)"),
-        ("the path is not smoothed", "paths", "usable.sum() < 4", "True"),
-        ("the path starts too low", "multinomial", "* (1 + 1e-6) or", "/ 2 or"),
+        ("the path is not smoothed", "paths", "usable.sum() < FEWEST_SMOOTHED", "True"),
+        ("the path starts too low", "multinomial", "* ABOVE_ENTRY or", "/ 2 or"),
         ("the far end is not looked at", "penalties", "if far_end > last.loo", "if True"),
         (
             "the path stops at its grid's end",
             "paths",
-            "return best.strength > 1.5",
-            "return True or best.strength > 1.5",
+            "best.strength > INSIDE_GRID",
+            "True or best.strength > INSIDE_GRID",
         ),
     ],
     "learners/ridge_paths.py": [
         ("double a ridge path's se", "paths", "se = np.sqrt(", "se = 2 * np.sqrt("),
         ("a ridge path's df forgets counts", "paths", "-block.counts @ left", "-left.sum(axis=0)"),
-        ("a ridge path stops short of one se", "paths", "(past and not low)", "past"),
+        ("a ridge path stops short of one se", "paths", "if past and not low:", "if past:"),
         ("a ridge path's last step goes astray", "paths", "step * (left - right)", "step * (right - left)"),
     ],
     "learners/paths.py": [
-        ("double a candidate's se", "paths", "        spread.se,", "        2 * spread.se,"),
+        ("double a candidate's se", "paths", "        risk.se,", "        2 * risk.se,"),
         ("candidates are scored by rows", "penalties", "if is_own and units is None else", "if is_own else"),
     ],
     "learners/tuning.py": [
         ("two standard errors for one", "paths", "best.loo + best.se", "best.loo + 2 * best.se"),
-        ("smooths get one round", "paths", "1 if len(references) == 1 else 4", "1"),
+        ("smooths get one round", "paths", "1 if len(references) == 1 else MOST_ROUNDS", "1"),
     ],
-    "learners/specification.py": [
-        ("folds do not tune again", "time", "tune(posed.on_rows(view), units).solution", "solve(posed.on_rows(view))"),
-        ("folds forget the rule", "paths", 'choose(found, recipe.rule or "min")', 'choose(found, "min")'),
+    "learners/search.py": [
+        (
+            "folds do not tune again",
+            "time",
+            "predictor_of(tune(problem.on_rows(view), units).solution)",
+            "self.winner.fit(view)",
+        ),
+        ("folds forget the rule", "paths", "choose(scores, self.rule)", 'choose(scores, "min")'),
+    ],
+    "learners/training.py": [
         ("candidates get no refits", "leaving_out", "refits=True", "refits=False"),
     ],
     "evaluation/learning_curve.py": [
         ("own error has one tail", "planning", "0, 1)) / 2", "0, 1))"),
-        ("own error's shape is doubled", "planning", "shape = total**2", "shape = 2 * total**2"),
-        (
-            "double estimation error's se",
-            "planning",
-            "np.sqrt(max(variance, 0.0)) / (2 * solution.n)",
-            "np.sqrt(max(variance, 0.0)) / solution.n",
-        ),
-        ("estimation error ignores clusters", "planning", "if analysis.units_out is None:", "if True:"),
-        (
-            "estimation error's se in time is halved",
-            "planning",
-            "2 * np.sum(products * products.T) / df",
-            "np.sum(products * products.T) / df / 2",
-        ),
-        ("estimation error has no cap", "planning", "if mean > room:", "if False:"),
-        ("df counts every class", "planning", "rows.df / outputs_of(solution)", "rows.df"),
         (
             "a forecast ignores its own error",
             "planning",
@@ -247,8 +254,44 @@ MISTAKES = {
             "first(lead.low), first(lead.high)",
         ),
     ],
+    "learners/estimation_error.py": [
+        ("own error's shape is doubled", "planning", "shape = total**2", "shape = 2 * total**2"),
+        (
+            "double estimation error's se",
+            "planning",
+            "np.sqrt(max(variance, 0.0)) / (2 * solution.n)",
+            "np.sqrt(max(variance, 0.0)) / solution.n",
+        ),
+        ("estimation error ignores clusters", "planning", "if sandwich.unit_influence is None:", "if True:"),
+        (
+            "estimation error's se in time is halved",
+            "planning",
+            "2 * np.sum(products * products.T) / df",
+            "np.sum(products * products.T) / df / 2",
+        ),
+        ("estimation error has no cap", "planning", "if mean > room:", "if False:"),
+        ("df counts every class", "planning", "rows.df / outputs_of(solution)", "rows.df"),
+    ],
+    "learners/reference.py": [
+        (
+            "a reference is credited with estimation error",
+            "planning",
+            'gap.value - self._fitted.summary("estimation").mean',
+            "gap.value",
+        ),
+        ("the contest forgets weights", "planning", "weights=block.weight, ", ""),
+        ("the contest forgets counts", "planning", "counts=block.count, ", ""),
+        ("the contest forgets the offset", "planning", "offset=self.offset, ", ""),
+        ("the contest forgets clusters", "planning", "cluster=cluster, ", ""),
+        ("the contest forgets time", "planning", ", time=block.time", ""),
+        ("the contest keeps estimation error", "planning", "gap.value - own", "gap.value"),
+        ("the contest's folds count as all the rows", "planning", "error.n * (1 - 1 / FOLDS)", "error.n"),
+        ("the contest ignores this fit's luck", "planning", " + 2 * own**2 / error.shape", ""),
+        ("the reference has no products", "planning", ", *products[:MOST_PRODUCTS]", ""),
+        ("the reference has no splines", "planning", "for df in SPLINE_DFS", "for df in ()"),
+        ("shrinkage omits estimation error", "planning", " - _estimation_error(self.base).mean", ""),
+    ],
     "evaluation/regret.py": [
-        ("a reference is credited with estimation error", "planning", "gap.value - self._error.mean", "gap.value"),
         (
             "approximation error has no margin",
             "regret",
@@ -257,21 +300,10 @@ MISTAKES = {
         ),
         ("advice forgets shrinkage", "planning", "self.estimation.value + shrunk", "self.estimation.value"),
         ("advice always prefers a richer model", "planning", "if found > data:", "if found > 0:"),
-        ("advice always wants more data", "planning", "data > 0.01 * abs(self.risk.value)", "True"),
+        ("advice always wants more data", "planning", "data > NOTABLE_GAIN * abs(self.risk.value)", "True"),
     ],
-    "learners/reference.py": [
-        ("the contest forgets weights", "planning", "weights=block.weight, ", ""),
-        ("the contest forgets counts", "planning", "counts=block.count, ", ""),
-        ("the contest forgets the offset", "planning", "offset=self.offset, ", ""),
-        ("the contest forgets clusters", "planning", "cluster=cluster, ", ""),
-        ("the contest forgets time", "planning", ", time=block.time", ""),
+    "learners/outside.py": [
         ("an estimator gets no weights", "planning", "if rows.mass is not None and", "if False and"),
-        ("the contest keeps estimation error", "planning", "gap.value - own", "gap.value"),
-        ("the contest's folds count as all the rows", "planning", "error.n * (1 - 1 / FOLDS)", "error.n"),
-        ("the contest ignores this fit's luck", "planning", " + 2 * own**2 / error.shape", ""),
-        ("the reference has no products", "planning", ", *products[:600]", ""),
-        ("the reference has no splines", "planning", "for df in (4, 9) if", "for df in () if"),
-        ("shrinkage omits estimation error", "planning", " - estimation_error(self.base).mean", ""),
     ],
     "evaluation/subsampling.py": [
         ("subsamples score their own rows", "planning", "1 - drawn / pool.counts", "np.ones(len(pool))"),
